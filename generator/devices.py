@@ -1,0 +1,68 @@
+"""Which devices there are to generate on."""
+
+import ctypes
+import importlib.util
+import os
+import re
+
+from xrayfeed.protocol.errors import DeviceError, InputError
+
+# Driver results that mean "no GPU here" and not "a GPU that is broken".
+_STUB_LIBRARY, _NO_DEVICE = 34, 100
+_WAY_OUT = "to generate on the CPU instead, set XRAYFEED_DEVICE=cpu"
+
+
+def choose_devices(wanted: str = "auto") -> list[str]:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `["cpu"]` or a list of `cuda:N`.
+
+    `auto` follows XRAYFEED_DEVICE, and otherwise takes every GPU. A GPU that is present but cannot
+    be used is an error, since falling back would be a thousand times slower.
+    """
+    if wanted.lower() == "auto":
+        wanted = os.environ.get("XRAYFEED_DEVICE") or "auto"
+    wanted = wanted.lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", wanted):
+        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, got {wanted}")
+    gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(gpu_count())]
+    if not gpus and not wanted.startswith("cuda"):
+        return ["cpu"]
+    chosen = [gpu for gpu in gpus if wanted in ("auto", "cuda", gpu)]
+    if not chosen:
+        raise DeviceError(
+            f"{wanted} was asked for, but {len(gpus)} NVIDIA GPUs are visible; "
+            "check nvidia-smi and CUDA_VISIBLE_DEVICES, or ask for cpu"
+        )
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise DeviceError(f"using the GPU needs `pip install 'xrayfeed[cuda]'`; {_WAY_OUT}")
+    return chosen
+
+
+def gpu_count() -> int:
+    """Asks the driver itself, so that a GPU is noticed even without the CUDA extra."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    result = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if result not in (0, _STUB_LIBRARY, _NO_DEVICE):
+        text = ctypes.c_char_p()
+        driver.cuGetErrorString(result, ctypes.byref(text))
+        cause = (text.value or b"unknown").decode()
+        raise DeviceError(f"the NVIDIA driver reports error {result} ({cause}); {_WAY_OUT}")
+    return count.value
+
+
+def gpu_index(device: str) -> int:
+    return int(device.removeprefix("cuda:"))
+
+
+def describe(device: str, threads: int) -> str:
+    if device == "cpu":
+        return f"cpu ({threads} thread{'s' * (threads > 1)})"
+    try:
+        from xrayfeed.generator.kernels.gpu import gpu_name
+
+        return f"{device} ({gpu_name(gpu_index(device))})"
+    except Exception as error:
+        raise DeviceError(f"{device} cannot be used: {error}; {_WAY_OUT}") from error

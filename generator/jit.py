@@ -1,0 +1,71 @@
+"""How functions are compiled, and where the compiled code is kept."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+Record = Any
+"""One element of a structured array. Compiled code reads and writes its fields by name."""
+
+# Numba widens every bare literal and every integer result to 64 bits, which a GPU pays for.
+f32: Callable[[Any], float] = cast(Any, np.float32)
+i32: Callable[[Any], int] = cast(Any, np.int32)
+u32: Callable[[Any], int] = cast(Any, np.uint32)
+u64: Callable[[Any], int] = cast(Any, np.uint64)
+
+# No reassociation: the marcher's rounding margins rely on the order of its sums.
+_FAST_MATH = {"contract", "arcp", "nsz", "afn", "nnan", "ninf"}
+# Compiled code allocates nothing, and counting references to arrays that threads share is slow.
+_OPTIONS = {"error_model": "numpy", "fastmath": _FAST_MATH, "_nrt": False}
+_INNER = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def shared(function: Function) -> Function:
+    """Compile a function into each of its callers, whether they run on the CPU or on CUDA."""
+    return cast(Function, numba.njit(function, forceinline=True, **_INNER))
+
+
+def host(function: Function) -> Function:
+    """Compile a function that compiled CPU code calls."""
+    return cast(Function, numba.njit(function, **_INNER))
+
+
+def entry(function: Function) -> Function:
+    """Compile a function that Python calls, from any thread, and keep it on disk."""
+    with kernel_cache():
+        return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XRAYFEED_CACHE") or platformdirs.user_cache_path("xrayfeed"))
+
+
+@contextmanager
+def kernel_cache() -> Iterator[None]:
+    """Send what is decorated inside this block to our cache, leaving the user's own Numba alone.
+
+    Numba misses a change to a function in another file, so the folder is named after all of them.
+    """
+    theirs = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder() / f"kernels-{_source_digest()}")
+    try:
+        yield
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+@cache
+def _source_digest() -> str:
+    package = Path(__file__).parent
+    paths = [Path(__file__), *package.glob("kernels/*.py"), *package.glob("scenes/*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Per-pixel code that runs on CPU threads and on CUDA alike."""

@@ -1,0 +1,81 @@
+"""Runs the kernels on CPU threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+
+from xrayfeed.generator.jit import entry
+from xrayfeed.generator.kernels.pixel import PLANES, SCALARS, finish_tuple, render_pixel
+from xrayfeed.generator.kernels.records import SUMS, TALLIES
+from xrayfeed.protocol.layout import Array, Batch, all_fields, empty_batch
+from xrayfeed.protocol.recipe import Recipe
+
+# A band of rows is walked column by column, so that neighbouring rays find their voxels cached.
+_BAND_ROWS = 8
+_TASKS_PER_THREAD = 8
+
+
+def core_count() -> int:
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+@entry
+def _render_bands(
+    voxels: Array,
+    scenes: Array,
+    parts: Array,
+    tallies: Array,
+    planes: tuple[Array, Array, Array],
+    first: int,
+    end: int,
+) -> None:
+    rows, columns = planes[0].shape[2:]
+    for task in range(first, end):
+        item, band = divmod(task, tallies.shape[1])
+        tally = tallies[item, band]
+        for column in range(columns):
+            for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
+                sums = render_pixel(voxels, scenes, parts, tally, planes, item, row, column)
+                for slot in range(SUMS):
+                    tally[slot] += sums[slot]
+
+
+@entry
+def _finish(
+    scenes: Array, tallies: Array, scalars: tuple[Array, Array, Array, Array, Array], pixels: int
+) -> None:
+    for item in range(len(scenes)):
+        finish_tuple(scenes, tallies, scalars, pixels, item)
+
+
+class CpuRenderer:
+    def __init__(self, recipe: Recipe, voxels: Array, threads: int) -> None:
+        self._recipe = recipe
+        self._voxels = voxels
+        self._threads = threads
+        self._unwanted = {
+            name: np.empty((0, *field.shape), field.dtype)
+            for name, field in all_fields(recipe).items()
+        }
+
+    def render(self, scenes: Array, parts: Array) -> Batch:
+        scanner = self._recipe.scanner
+        batch = empty_batch(self._recipe, len(scenes))
+        arrays = self._unwanted | batch
+        planes = tuple(arrays[name] for name in PLANES)
+        bands = -(-scanner.rows // _BAND_ROWS)
+        tallies = np.zeros((len(scenes), bands, TALLIES), np.int64)
+        total = len(scenes) * bands
+        size = -(-total // (self._threads * _TASKS_PER_THREAD))
+
+        def run(first: int) -> None:
+            end = min(first + size, total)
+            _render_bands(self._voxels, scenes, parts, tallies, planes, first, end)  # type: ignore[arg-type]
+
+        # Threads of our own, for one batch: Numba's pool would not survive a DataLoader's fork.
+        with ThreadPoolExecutor(self._threads) as pool:
+            list(pool.map(run, range(0, total, size)))
+        scalars = tuple(arrays[name] for name in SCALARS)
+        _finish(scenes, tallies.sum(axis=1), scalars, scanner.rows * scanner.columns)  # type: ignore[arg-type]
+        return batch

@@ -1,0 +1,17 @@
+"""A sine that costs a few multiplications on every device."""
+
+import numpy as np
+
+from xrayfeed.generator.jit import f32, shared
+
+
+@shared
+def sin_turns(turns: float) -> float:
+    """sin(2 pi turns) in float32, within 2e-6: a least-squares polynomial over one period."""
+    x = turns - np.floor(turns + f32(0.5))
+    square = x * x
+    series = f32(-12.2687614) * square + f32(41.2036821)
+    series = series * square - f32(76.579674)
+    series = series * square + f32(81.5961374)
+    series = series * square - f32(41.3414193)
+    return f32((series * square + f32(6.28318279)) * x)

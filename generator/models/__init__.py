@@ -1,0 +1,1 @@
+"""Object models: the file format, the built-in ones, and making one from a volume."""

@@ -1,0 +1,114 @@
+"""An object model and its file. docs/models.md describes the format."""
+
+import io
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.files import write_bytes
+from xrayfeed.protocol.layout import Array
+
+FORMAT = "xrayfeed-model"
+VERSION = 1
+MAX_MATERIALS = 15
+# Beyond this side, float32 no longer places a ray within the marcher's margin.
+MAX_SIDE = 4096
+MAX_VOXELS = 2**31
+
+
+class Material(NamedTuple):
+    name: str
+    mu_per_mm: float
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectModel:
+    """`labels` is (z, y, x), as is `voxel_mm`. Label 0 is empty; label n is `materials[n - 1]`."""
+
+    labels: Array
+    voxel_mm: tuple[float, float, float]
+    materials: tuple[Material, ...]
+
+    def __post_init__(self) -> None:
+        check_shape(self.labels.shape)
+        if len(self.voxel_mm) != 3 or not all(0 < side < math.inf for side in self.voxel_mm):
+            raise InputError(f"voxel_mm must be three positive sizes, got {self.voxel_mm}")
+        names = [name.lower() for name, _ in self.materials]
+        if not 1 <= len(names) <= MAX_MATERIALS or len(set(names)) < len(names):
+            raise InputError(f"a model has 1 to {MAX_MATERIALS} distinct materials, got {names}")
+        for name, mu_per_mm in self.materials:
+            if not 0 <= mu_per_mm < math.inf:
+                raise InputError(f"mu_per_mm of {name} must be 0 or more, got {mu_per_mm}")
+        whole = self.labels.dtype.kind in "bui"
+        if not whole or self.labels.min() < 0 or not 0 < self.labels.max() <= len(names):
+            raise InputError(
+                f"labels must be whole numbers from 0 (empty) to {len(names)} "
+                "(the last material), and not all 0"
+            )
+        object.__setattr__(self, "labels", np.ascontiguousarray(self.labels, np.uint8))
+
+    def volumes_mm3(self) -> list[float]:
+        """The volume of each material."""
+        counts = sum(np.bincount(plane.ravel(), minlength=256) for plane in self.labels)
+        voxel_mm3 = math.prod(self.voxel_mm)
+        return [float(n * voxel_mm3) for n in np.asarray(counts)[1 : len(self.materials) + 1]]
+
+    def save(self, path: str | Path) -> None:
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "voxel_mm": [float(side) for side in self.voxel_mm],
+            "materials": [{"name": name, "mu_per_mm": float(mu)} for name, mu in self.materials],
+        }
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, header=json.dumps(header), labels=self.labels)
+        write_bytes(Path(path), buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        return cls.from_bytes(Path(path).read_bytes(), str(path))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, origin: str) -> Self:
+        try:
+            with np.lib.npyio.NpzFile(io.BytesIO(data)) as archive:
+                if sum(member.file_size for member in archive.zip.infolist()) > MAX_VOXELS + 2**20:
+                    raise InputError(f"it holds over {MAX_VOXELS:,} voxels; bin the volume first")
+                header = json.loads(str(archive["header"]))
+                if (header["format"], header["version"]) != (FORMAT, VERSION):
+                    raise InputError(
+                        f"it is {header['format']} version {header['version']}, and this "
+                        f"xrayfeed reads {FORMAT} version {VERSION}; upgrade xrayfeed"
+                    )
+                materials = tuple(Material(m["name"], m["mu_per_mm"]) for m in header["materials"])
+                return cls(archive["labels"], tuple(header["voxel_mm"]), materials)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+        except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{origin} is not an object model, or is damaged ({error}); "
+                "make one with `xrayfeed model`"
+            ) from None
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or not 0 < math.prod(shape) <= MAX_VOXELS or max(shape) > MAX_SIDE:
+        raise InputError(
+            f"a volume has three axes of 1 to {MAX_SIDE} voxels and at most {MAX_VOXELS:,} in all, "
+            f"got {' x '.join(map(str, shape))}; crop or bin it"
+        )
+
+
+def bounding_box(labels: Array) -> tuple[slice, ...]:
+    """The smallest box around all that is not 0."""
+    shadow = labels.max(axis=0)
+    filled = (labels.reshape(len(labels), -1).max(axis=1), shadow.max(axis=1), shadow.max(axis=0))
+    ends = [np.flatnonzero(line)[[0, -1]] for line in filled]
+    return tuple(slice(int(first), int(last) + 1) for first, last in ends)

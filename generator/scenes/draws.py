@@ -1,0 +1,63 @@
+"""Random values for one scene. `stream` is a key and a counter, which every draw advances."""
+
+import math
+
+from xrayfeed.generator.jit import Record, host, u64
+from xrayfeed.generator.kernels.counters import random_bits
+from xrayfeed.generator.kernels.vectors import Matrix, Vector
+from xrayfeed.generator.scenes.matrices import product, rotation
+from xrayfeed.protocol.layout import Array
+
+
+@host
+def next_bits(stream: Array) -> int:
+    stream[1] += u64(1)
+    return random_bits(stream[0], stream[1])
+
+
+@host
+def unit(stream: Array) -> float:
+    return (next_bits(stream) >> u64(11)) * 2.0**-53
+
+
+@host
+def below(stream: Array, end: int) -> int:
+    return int(unit(stream) * end)
+
+
+@host
+def between(stream: Array, low: float, high: float) -> float:
+    return low + (high - low) * unit(stream)
+
+
+@host
+def within(stream: Array, span: Array) -> float:
+    return between(stream, span[0], span[1])
+
+
+@host
+def per_axis(stream: Array, spans: Array) -> Vector:
+    return (
+        between(stream, spans[0, 0], spans[0, 1]),
+        between(stream, spans[1, 0], spans[1, 1]),
+        between(stream, spans[2, 0], spans[2, 1]),
+    )
+
+
+@host
+def direction(stream: Array) -> Vector:
+    z, angle = 2 * unit(stream) - 1, math.tau * unit(stream)
+    radius = math.sqrt(1 - z * z)
+    return radius * math.cos(angle), radius * math.sin(angle), z
+
+
+@host
+def affine(stream: Array, spans: Record) -> Matrix:
+    """Scale, then shear, then turn about x, y and z."""
+    scale, shear = per_axis(stream, spans["scale"]), per_axis(stream, spans["shear"])
+    matrix = (scale[0], 0.0, 0.0), (0.0, scale[1], 0.0), (0.0, 0.0, scale[2])
+    # One after the other, shears keep the volume, so no draw can flatten an object.
+    matrix = product(((1.0, shear[0], 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)), matrix)
+    matrix = product(((1.0, 0.0, 0.0), (0.0, 1.0, shear[1]), (0.0, 0.0, 1.0)), matrix)
+    matrix = product(((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (shear[2], 0.0, 1.0)), matrix)
+    return product(rotation(per_axis(stream, spans["rotation_deg"])), matrix)

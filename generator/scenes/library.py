@@ -1,0 +1,172 @@
+"""A recipe's models, taken apart once into the bodies and objects that scenes are built from."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from xrayfeed.generator.kernels.records import NO_LABEL
+from xrayfeed.generator.models.model import MAX_MATERIALS, ObjectModel, bounding_box
+from xrayfeed.generator.scenes.atlas import VOLUME, Atlas
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.recipe import ForeignObjects, Recipe
+from xrayfeed.protocol.values import choices, shown
+
+# Region removal aims at its fraction by counting these points; the label comes from the rays.
+REGION_POINTS = 2048
+BODY_POINTS = 512
+_MAX_SHAPES_PER_MODEL = 256
+
+BODY = np.dtype(
+    [
+        ("volume", VOLUME),
+        ("voxel_mm", "f8", 3),
+        ("box_mm", "f8", (2, 3)),
+        ("label_bits", "u4"),
+        ("mu_per_mm", "f8", (MAX_MATERIALS + 1, 2)),
+        ("object_host_label", "u4"),
+        ("first_shape", "i8"),
+        ("shapes", "i8"),
+        ("region_label", "u4"),
+        ("region_host_label", "u4"),
+        ("region_fraction", "f8"),
+        ("region_points_mm", "f4", (3, REGION_POINTS)),
+        ("body_points_mm", "f4", (3, BODY_POINTS)),
+    ],
+    align=True,
+)
+
+# A foreign object as scanned. Probes are boxes, from its centre, that together cover it.
+SHAPE = np.dtype(
+    [
+        ("volume", VOLUME),
+        ("centre_mm", "f8", 3),
+        ("first_probe", "i8"),
+        ("probes", "i8"),
+        ("probe_half_mm", "f8", 3),
+    ],
+    align=True,
+)
+
+
+class Library(NamedTuple):
+    voxels: Array
+    bodies: Array
+    shapes: Array
+    probes_mm: Array
+
+
+def build_library(recipe: Recipe, models: Iterable[ObjectModel]) -> Library:
+    builder = _Builder(recipe)
+    bodies = np.zeros(len(recipe.object.models), BODY)
+    for body, model in zip(bodies, models, strict=True):
+        builder.add_body(body, model)
+    shapes = np.array(builder.shapes, SHAPE)
+    return Library(builder.atlas.voxels(), bodies, shapes, np.concatenate(builder.probes_mm))
+
+
+class _Builder:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self.atlas = Atlas()
+        self.shapes: list[Array] = []
+        self.probes_mm = [np.empty((0, 3))]
+
+    def add_body(self, body: np.void, model: ObjectModel) -> None:
+        box = bounding_box(model.labels)
+        labels = model.labels[box].copy()
+        voxel_mm = np.array(model.voxel_mm[::-1])
+        corner_mm = (_low_corner(box) - np.array(model.labels.shape[::-1]) / 2) * voxel_mm
+        body["voxel_mm"] = voxel_mm
+        body["box_mm"] = corner_mm, corner_mm + np.array(labels.shape[::-1]) * voxel_mm
+        body["label_bits"] = len(model.materials).bit_length()
+        for label, material in enumerate(model.materials, 1):
+            body["mu_per_mm"][label] = material.mu_per_mm
+        for name, span in self._recipe.object.mu_per_mm.items():
+            body["mu_per_mm"][_label_of(model, "a key of object.mu_per_mm", name)] = span
+
+        if objects := self._recipe.foreign_objects:
+            label = _label_of(model, "foreign_objects.material", objects.material)
+            body["object_host_label"] = _label_of(model, "foreign_objects.host", objects.host)
+            found = labels == label
+            self._add_shapes(body, objects, found, label)
+            labels[found] = body["object_host_label"]
+
+        body["region_label"] = NO_LABEL
+        if removal := self._recipe.region_removal:
+            body["region_label"] = _label_of(model, "region_removal.material", removal.material)
+            body["region_host_label"] = _label_of(model, "region_removal.host", removal.host)
+            region = labels == body["region_label"]
+            if not region.any():
+                raise InputError(f"region_removal.material: the model holds no {removal.material}")
+            body["region_fraction"] = np.count_nonzero(region) / np.count_nonzero(labels)
+            for name, mask in (("region_points_mm", region), ("body_points_mm", labels)):
+                body[name] = (corner_mm + _spread(mask, body[name].shape[1]) * voxel_mm).T
+
+        body["volume"] = self.atlas.add(labels, int(body["label_bits"]), voxel_mm, corner_mm)
+
+    def _add_shapes(self, body: np.void, objects: ForeignObjects, found: Array, label: int) -> None:
+        from scipy import ndimage  # slow to import, and region removal does without
+
+        if not found.any():
+            raise InputError(f"foreign_objects.material: the model holds no {objects.material}")
+        around = bounding_box(found)
+        numbered, _ = ndimage.label(found[around], np.ones((3, 3, 3)))
+        sizes = np.bincount(numbered[found[around]])
+        largest = np.argsort(-sizes, kind="stable")[:_MAX_SHAPES_PER_MODEL]
+        numbers = largest[sizes[largest] >= objects.min_voxels]
+        needed = objects.counts[-1][1] if objects.placement == "scanned" else 1
+        if len(numbers) < needed:
+            raise InputError(
+                f"foreign_objects: the recipe needs {needed} pieces of {objects.material} of "
+                f"min_voxels = {objects.min_voxels} or more, and the model has {len(numbers)}; "
+                'lower min_voxels, or copy them with placement = "moved"'
+            )
+        body["first_shape"], body["shapes"] = len(self.shapes), len(numbers)
+        boxes, voxel_mm = ndimage.find_objects(numbered), body["voxel_mm"]
+        # A probe must stay smaller than the reach that a voxel of the body can record.
+        widest_probe = max(1, min(4, int(8 / max(high for _, high in objects.scale.values()))))
+        for number in numbers:
+            mask = numbered[boxes[number - 1]] == number
+            half_mm = np.array(mask.shape[::-1]) / 2 * voxel_mm
+            low_mm = (_low_corner(around) + _low_corner(boxes[number - 1])) * voxel_mm
+            side = min(math.ceil(max(mask.shape) / 8), widest_probe)
+            cells = np.unique(np.argwhere(mask)[:, ::-1] // side, axis=0)
+            shape = np.zeros((), SHAPE)
+            bits = int(body["label_bits"])
+            shape["volume"] = self.atlas.add(mask * np.uint8(label), bits, voxel_mm, -half_mm)
+            shape["centre_mm"] = body["box_mm"][0] + low_mm + half_mm
+            shape["first_probe"] = sum(map(len, self.probes_mm))
+            shape["probes"] = len(cells)
+            shape["probe_half_mm"] = side / 2 * voxel_mm
+            self.probes_mm.append((cells + 0.5) * side * voxel_mm - half_mm)
+            self.shapes.append(shape)
+
+
+def _label_of(model: ObjectModel, key: str, name: str) -> int:
+    names = [material.name.lower() for material in model.materials]
+    if name.lower() not in names:
+        raise InputError(f"{key} = {shown(name)}: not in the model; {choices(name, names)}")
+    return names.index(name.lower()) + 1
+
+
+def _low_corner(box: tuple[slice, ...]) -> Array:
+    return np.array([side.start for side in box[::-1]])
+
+
+def _spread(mask: Array, count: int) -> Array:
+    """The (x, y, z) centres of `count` voxels, evenly spread over those that are set."""
+    per_plane = np.array([np.count_nonzero(plane) for plane in mask])
+    ends = np.cumsum(per_plane)
+    # One from each equal share, at a random place: a fixed place would alias with the rows.
+    shares = np.arange(count) + np.random.RandomState(0).random_sample(count)
+    ranks = (shares * ends[-1] / count).astype(np.int64)
+    z = np.searchsorted(ends, ranks, side="right")
+    points = np.empty((count, 3))
+    for k in np.unique(z):
+        places = np.flatnonzero(mask[k] != 0)[ranks[z == k] - ends[k] + per_plane[k]]
+        y, x = np.divmod(places, mask.shape[2])
+        points[z == k] = np.column_stack([x, y, np.full(len(x), k)])
+    return points + 0.5

@@ -1,0 +1,165 @@
+"""Foreign objects: which ones a scene holds, and where."""
+
+import math
+
+from xrayfeed.generator.jit import Record, host
+from xrayfeed.generator.kernels.march import voxel_code
+from xrayfeed.generator.kernels.vectors import (
+    Matrix,
+    Vector,
+    add,
+    along,
+    apply,
+    dot,
+    length,
+    load,
+    load_row,
+    subtract,
+)
+from xrayfeed.generator.scenes import draws
+from xrayfeed.generator.scenes.library import Library
+from xrayfeed.generator.scenes.matrices import IDENTITY, box_reach, store
+from xrayfeed.generator.scenes.plan import ANYWHERE, SCANNED
+from xrayfeed.generator.scenes.pose import View, in_view, set_part, unwarped
+from xrayfeed.protocol.layout import Array
+
+_SHAPE_TRIES = 8
+# Many places are tried for each shape, so that large objects are not rarer than the recipe says.
+_PLACE_TRIES = 128
+
+
+@host
+def place_objects(
+    stream: Array,
+    plan: Record,
+    library: Library,
+    body: Record,
+    view: View,
+    scene: Record,
+    parts: Array,
+    spheres_mm: Array,
+    count: int,
+) -> bool:
+    """Add `count` objects to the scene, all in view; return whether they all found a place."""
+    if plan["placement"] == SCANNED:
+        placed = _keep_scanned(stream, library, body, view, scene, parts, count)
+        scene["part_count"] = 1 + placed
+        return placed == count
+    # As many are placed as the highest class has, and then some removed. Otherwise crowding would
+    # make the objects of high classes smaller, and a network could read the class from their size.
+    most, placed = len(parts) - 1, 0
+    while placed < most and _place(
+        stream, plan, library, body, view, scene, parts[1 + placed], spheres_mm, placed
+    ):
+        placed += 1
+    for number in range(min(count, placed)):
+        if draws.below(stream, placed - number):
+            chosen = 1 + number + 1 + draws.below(stream, placed - number - 1)
+            parts[0], parts[1 + number] = parts[1 + number], parts[chosen]
+            parts[chosen] = parts[0]
+    scene["part_count"] = 1 + min(count, placed)
+    return placed == most
+
+
+@host
+def _keep_scanned(
+    stream: Array,
+    library: Library,
+    body: Record,
+    view: View,
+    scene: Record,
+    parts: Array,
+    count: int,
+) -> int:
+    shapes = library.shapes[body["first_shape"] : body["first_shape"] + body["shapes"]]
+    visible = 0
+    for shape in shapes:
+        centre_mm = load(shape["centre_mm"])
+        if in_view(view, unwarped(scene, centre_mm)):
+            # Reservoir sampling: every subset of the visible objects is equally likely.
+            slot = visible if visible < count else draws.below(stream, visible + 1)
+            visible += 1
+            if slot < count:
+                set_part(parts[1 + slot], scene, body, shape["volume"], IDENTITY, centre_mm)
+    return min(visible, count)
+
+
+@host
+def _place(
+    stream: Array,
+    plan: Record,
+    library: Library,
+    body: Record,
+    view: View,
+    scene: Record,
+    part: Record,
+    spheres_mm: Array,
+    placed: int,
+) -> bool:
+    for _ in range(_SHAPE_TRIES):
+        shape = library.shapes[body["first_shape"] + draws.below(stream, body["shapes"])]
+        probes_mm = library.probes_mm[shape["first_probe"] : shape["first_probe"] + shape["probes"]]
+        matrix = draws.affine(stream, plan["object"])
+        probe_reach_mm = box_reach(matrix, load(shape["probe_half_mm"]))
+        farthest_mm2 = 0.0
+        for probe in range(len(probes_mm)):
+            offset_mm = apply(matrix, load_row(probes_mm, probe))
+            farthest_mm2 = max(farthest_mm2, dot(offset_mm, offset_mm))
+        radius_mm = math.sqrt(farthest_mm2) + length(probe_reach_mm)
+        for _ in range(_PLACE_TRIES):
+            centre_mm = _draw_centre(stream, plan, body, shape)
+            if (
+                _is_apart(spheres_mm[:placed], centre_mm, radius_mm + plan["gap_mm"])
+                and _is_in_host(library.voxels, body, probes_mm, probe_reach_mm, matrix, centre_mm)
+                and in_view(view, unwarped(scene, centre_mm))
+            ):
+                store(spheres_mm[placed], centre_mm)
+                spheres_mm[placed, 3] = radius_mm
+                set_part(part, scene, body, shape["volume"], matrix, centre_mm)
+                return True
+    return False
+
+
+@host
+def _draw_centre(stream: Array, plan: Record, body: Record, shape: Record) -> Vector:
+    if plan["placement"] == ANYWHERE:
+        return draws.per_axis(stream, body["box_mm"].T)
+    shift_mm = draws.within(stream, plan["shift_mm"])
+    return along(load(shape["centre_mm"]), draws.direction(stream), shift_mm)
+
+
+@host
+def _is_apart(spheres_mm: Array, centre_mm: Vector, radius_mm: float) -> bool:
+    for other in range(len(spheres_mm)):
+        distance_mm = length(subtract(load_row(spheres_mm, other), centre_mm))
+        if distance_mm < radius_mm + spheres_mm[other, 3]:
+            return False
+    return True
+
+
+@host
+def _is_in_host(
+    voxels: Array,
+    body: Record,
+    probes_mm: Array,
+    probe_reach_mm: Vector,
+    matrix: Matrix,
+    centre_mm: Vector,
+) -> bool:
+    """Whether each probe lies in a cube of the host's voxels."""
+    volume, bits = body["volume"], body["label_bits"]
+    address = volume["address"][0], volume["address"][1], volume["address"][2]
+    per_mm = 1 / body["voxel_mm"][0], 1 / body["voxel_mm"][1], 1 / body["voxel_mm"][2]
+    reach = max(
+        probe_reach_mm[0] * per_mm[0], probe_reach_mm[1] * per_mm[1], probe_reach_mm[2] * per_mm[2]
+    )
+    from_corner_mm, size = subtract(centre_mm, load(volume["corner_mm"])), load(volume["size"])
+    for probe in range(len(probes_mm)):
+        point_mm = add(from_corner_mm, apply(matrix, load_row(probes_mm, probe)))
+        x, y, z = point_mm[0] * per_mm[0], point_mm[1] * per_mm[1], point_mm[2] * per_mm[2]
+        if not (0 <= x < size[0] and 0 <= y < size[1] and 0 <= z < size[2]):
+            return False
+        code = voxel_code(voxels, address, int(x), int(y), int(z))
+        if code & ((1 << bits) - 1) != body["object_host_label"] or code >> bits < reach:
+            return False
+    return True

@@ -1,0 +1,150 @@
+"""Draws the scenes of a range of indices. It runs on the CPU, so every device gets the same."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from xrayfeed.generator.jit import Record, entry, host, u64
+from xrayfeed.generator.kernels.counters import random_bits
+from xrayfeed.generator.kernels.records import NO_LABEL, PART
+from xrayfeed.generator.kernels.vectors import load
+from xrayfeed.generator.models.model import ObjectModel
+from xrayfeed.generator.scenes import draws
+from xrayfeed.generator.scenes.library import Library, build_library
+from xrayfeed.generator.scenes.matrices import IDENTITY, store
+from xrayfeed.generator.scenes.placement import place_objects
+from xrayfeed.generator.scenes.plan import blank_scene, make_plan
+from xrayfeed.generator.scenes.pose import draw_view, draw_warp, set_part
+from xrayfeed.generator.scenes.removal import Workspace, remove_regions
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.recipe import MAX_OBJECTS, Recipe
+
+_TRIES = 8
+_TRIAL_SCENES = 128
+_TOLERATED_MISSES = 0.05
+
+# How drawing a scene went. A scene that missed its class is still valid, and truly labelled.
+OUTCOME = np.dtype(
+    [
+        ("model", "i8"),
+        ("wanted", "i8"),
+        ("objects_fit", "?"),
+        ("fraction_met", "?"),
+        ("nearest_mm", "f8"),
+        ("farthest_mm", "f8"),
+    ],
+    align=True,
+)
+
+
+class Sampler:
+    def __init__(self, recipe: Recipe, models: Iterable[ObjectModel]) -> None:
+        self.library = build_library(recipe, models)
+        self._recipe = recipe
+        self._plans = make_plan(recipe)
+        self._blank = blank_scene(recipe, self._plans[0], self.library.bodies)
+        self._check()
+
+    def sample(self, seed: int, start: int, count: int) -> tuple[Array, Array]:
+        """Each index's SCENE, and its row of PARTs."""
+        return self._draw(seed, start, count)[:2]
+
+    def _draw(self, seed: int, start: int, count: int) -> tuple[Array, Array, Array]:
+        scenes = np.repeat(self._blank, count)
+        parts = np.zeros((count, 1 + self._plans["counts"].max()), PART)
+        outcomes = np.zeros(count, OUTCOME)
+        scratch = np.empty(2, np.uint64), np.empty((MAX_OBJECTS, 4)), Workspace.new()
+        _draw_scenes(self._plans, self.library, u64(seed), start, scenes, parts, outcomes, *scratch)
+        return scenes, parts, outcomes
+
+    def _check(self) -> None:
+        """Refuse a recipe that these models cannot satisfy, by trying it."""
+        recipe, bodies = self._recipe, self.library.bodies
+        scenes, _, outcomes = self._draw(0, 0, _TRIAL_SCENES * len(bodies))
+        beyond_mm = outcomes["farthest_mm"] - scenes["source_detector_mm"]
+        for side, inside_mm in (("source", -outcomes["nearest_mm"]), ("detector", beyond_mm)):
+            if inside_mm.max() > 0:
+                scene = scenes[inside_mm.argmax()]
+                detector_mm = scene["source_detector_mm"]
+                raise InputError(
+                    f"the {side} lies {inside_mm.max():.3g} mm inside the deformed object's box at "
+                    f"scanner.source_object_mm = {scene['source_t'] * detector_mm:.5g} and "
+                    f"scanner.source_detector_mm = {detector_mm:.5g}; move it further away"
+                )
+        for number, body in enumerate(bodies):
+            own = outcomes[outcomes["model"] == number]
+            if recipe.foreign_objects and np.mean(~own["objects_fit"]) > _TOLERATED_MISSES:
+                objects = recipe.foreign_objects
+                raise InputError(
+                    f"foreign_objects: {objects.counts[-1][1]} pieces of {objects.material} do not "
+                    f"fit into the {objects.host} of object.models[{number}], apart and in view; "
+                    "lower counts, scale, gap_mm or shift_mm, or widen the detector"
+                )
+            missed = own["wanted"][~own["fraction_met"]]
+            if recipe.region_removal and len(missed) > _TOLERATED_MISSES * len(own):
+                classes = recipe.region_removal.classes
+                worst = np.bincount(missed % len(classes)).argmax()
+                raise InputError(
+                    f"region_removal.classes[{worst}].fraction = {list(classes[worst].fraction)} "
+                    f"cannot be met with {classes[worst].cells} cells: object.models[{number}] has "
+                    f"a fraction of {body['region_fraction']:.3g} {recipe.region_removal.material} "
+                    "in all; ask for less than that, widen the range, or use more cells"
+                )
+
+
+@entry
+def _draw_scenes(
+    plans: Array,
+    library: Library,
+    seed: int,
+    start: int,
+    scenes: Array,
+    parts: Array,
+    outcomes: Array,
+    stream: Array,
+    spheres_mm: Array,
+    work: Workspace,
+) -> None:
+    plan = plans[0]
+    classes = plan["count_classes"] * plan["fraction_classes"]
+    scene_key, class_key = random_bits(seed, u64(0)), random_bits(seed, u64(1))
+    for item in range(len(scenes)):
+        index, scene, outcome = start + item, scenes[item], outcomes[item]
+        stream[0], stream[1] = random_bits(scene_key, u64(index)), 0
+        # Each run of as many indices as there are classes holds every class once.
+        first_class = np.int64(random_bits(class_key, u64(index // classes)) >> u64(32))
+        outcome["wanted"] = (first_class + index % classes) % classes
+        outcome["model"] = draws.below(stream, len(library.bodies))
+        body = library.bodies[outcome["model"]]
+        _draw_materials(stream, plan, body, scene)
+        by_count, by_fraction = divmod(outcome["wanted"], plan["fraction_classes"])
+        least, most = plan["counts"][by_count, 0], plan["counts"][by_count, 1]
+        count = least + draws.below(stream, most - least + 1)
+        for _ in range(_TRIES):
+            view = draw_view(stream, plan, body, scene)
+            draw_warp(stream, plan, scene)
+            outcome["objects_fit"] = place_objects(
+                stream, plan, library, body, view, scene, parts[item], spheres_mm, count
+            )
+            outcome["fraction_met"] = body["region_label"] == NO_LABEL or remove_regions(
+                stream, plan, body, view, scene, work, by_fraction
+            )
+            outcome["nearest_mm"], outcome["farthest_mm"] = view.nearest_mm, view.farthest_mm
+            if outcome["objects_fit"] and outcome["fraction_met"]:
+                break
+        set_part(parts[item, 0], scene, body, body["volume"], IDENTITY, (0.0, 0.0, 0.0))
+
+
+@host
+def _draw_materials(stream: Array, plan: Record, body: Record, scene: Record) -> None:
+    scene["noise_key"] = draws.next_bits(stream)
+    scene["open_beam_count"] = draws.within(stream, plan["open_beam_count"])
+    for label in range(len(scene["mu_per_mm"])):
+        mu_per_mm = draws.within(stream, body["mu_per_mm"][label])
+        scene["mu_per_mm"][label] = mu_per_mm * draws.within(stream, plan["mu_scale"])
+    store(scene["voxel_mm"], load(body["voxel_mm"]))
+    scene["label_bits"] = body["label_bits"]
+    scene["object_host_label"] = body["object_host_label"]
+    scene["region_label"] = body["region_label"]
+    scene["region_host_label"] = body["region_host_label"]

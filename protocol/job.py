@@ -1,0 +1,71 @@
+"""A recipe together with its model files, which it names by hash: all that a generator needs."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.files import write_bytes
+from xrayfeed.protocol.loading import RecipeLike, load_recipe, to_toml
+from xrayfeed.protocol.recipe import BUILTIN_MODELS, ModelSource, Recipe
+
+MAX_MODEL_FILE_BYTES = 2**30
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    model_files: dict[str, bytes]
+
+    @classmethod
+    def load(cls, source: RecipeLike) -> Self:
+        recipe = load_recipe(source)
+        models, files = [], {}
+        for model in recipe.object.models:
+            if model.file:
+                data = _read_model_file(Path(model.file))
+                files[sha256(data)] = data
+                model = ModelSource(sha256=sha256(data))
+            elif model.sha256:
+                raise InputError("object.models: give a file's path, not its sha256")
+            models.append(model)
+        return cls(recipe.with_models(models), files)
+
+    @cached_property
+    def recipe_json(self) -> str:
+        """The part of the recipe that generators act on."""
+        return self.recipe.model_dump_json(exclude={"description", "training"})
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for jobs that make the same images, whichever labels they ask for."""
+        ignored = {"description", "training", "labels"}
+        return sha256(self.recipe.model_dump_json(exclude=ignored, exclude_defaults=True).encode())
+
+    def save(self, path: Path) -> None:
+        """Write the recipe with its models beside it, so that the folder can be moved."""
+        models = []
+        for model in self.recipe.object.models:
+            if model.sha256:
+                name = f"models/{model.sha256[:16]}.npz"
+                write_bytes(path.parent / name, self.model_files[model.sha256])
+                model = ModelSource(file=name)
+            models.append(model)
+        write_bytes(path, to_toml(self.recipe.with_models(models)).encode())
+
+
+def _read_model_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(
+            f"object.models: there is no file {path}; make one with `xrayfeed model`, "
+            f"or name a built-in model: {', '.join(BUILTIN_MODELS)}"
+        )
+    if path.stat().st_size > MAX_MODEL_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GiB for a model; bin the volume first")
+    return path.read_bytes()

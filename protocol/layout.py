@@ -1,0 +1,77 @@
+"""Which arrays a batch holds, and which indices exist."""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.recipe import Recipe
+
+Array = NDArray[Any]
+Batch = dict[str, Array]
+
+# Indices are int64. Training counts up from 0, and at a million tuples a second would need
+# 146,000 years to reach the held-out ones.
+VALIDATION_START = 2**62
+TEST_START = 2**62 + 2**61
+INDEX_END = 2**63
+
+MAX_BATCH_TUPLES = 2**15
+MAX_BATCH_BYTES = 2**32
+
+_ALWAYS = ("image", "cut_off", "starved_fraction", "clipped_fraction")
+
+
+class Field(NamedTuple):
+    """One tuple's share of an array."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def all_fields(recipe: Recipe) -> dict[str, Field]:
+    """Everything that can be rendered. A batch also holds `index`, which needs no rendering."""
+    plane = (1, recipe.scanner.rows, recipe.scanner.columns)
+    return {
+        "image": Field(plane, "float32"),
+        "mask": Field(plane, "uint8"),
+        "thickness_mm": Field(plane, "float32"),
+        "label": Field((), "int64"),
+        "defect_fraction": Field((), "float32"),
+        "cut_off": Field((), "bool"),
+        "starved_fraction": Field((), "float32"),
+        "clipped_fraction": Field((), "float32"),
+    }
+
+
+def layout(recipe: Recipe) -> dict[str, Field]:
+    """The fields that the recipe asks for."""
+    wanted = (*_ALWAYS, *recipe.labels)
+    return {name: field for name, field in all_fields(recipe).items() if name in wanted}
+
+
+def tuple_bytes(recipe: Recipe) -> int:
+    return sum(field.nbytes for field in layout(recipe).values())
+
+
+def empty_batch(recipe: Recipe, count: int) -> Batch:
+    return {
+        name: np.empty((count, *field.shape), field.dtype) for name, field in layout(recipe).items()
+    }
+
+
+def check_range(recipe: Recipe, seed: int, start: int, count: int) -> None:
+    most = min(MAX_BATCH_TUPLES, MAX_BATCH_BYTES // tuple_bytes(recipe))
+    if not 1 <= operator.index(count) <= most:
+        raise InputError(f"the batch size must be from 1 to {most} for this recipe, got {count}")
+    if not 0 <= operator.index(seed) < 2**64:
+        raise InputError(f"the seed must be from 0 to 2**64 - 1, got {seed}")
+    if not 0 <= operator.index(start) <= INDEX_END - count:
+        raise InputError(f"indices must be from 0 to 2**63 - 1, got {count} from {start}")

@@ -1,0 +1,110 @@
+"""Recipes from presets, TOML files and plain tables, with mistakes put in the user's terms."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.values import UnknownKeyError, choices, shown
+
+MAX_RECIPE_BYTES = 2**20
+_PRESETS = Path(__file__).with_name("presets")
+
+RecipeLike = Recipe | str | os.PathLike[str]
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def preset_path(name: str) -> Path:
+    if name.lower() not in preset_names():
+        raise InputError(f"no preset or recipe file {name}; {choices(name, preset_names())}")
+    return _PRESETS / f"{name.lower()}.toml"
+
+
+def load_recipe(source: RecipeLike, changes: Mapping[str, Any] | None = None) -> Recipe:
+    """Load a preset by name, or a TOML file.
+
+    `changes` maps dotted keys to values, as in `{"scanner.rows": 64}`; `None` removes a key.
+    Model files are relative to the recipe's file, or, in `changes`, to the working directory.
+    """
+    recipe = source if isinstance(source, Recipe) else _read(Path(source).expanduser())
+    if not changes:
+        return recipe
+    table = recipe.model_dump(mode="json", exclude_none=True)
+    for dotted, value in changes.items():
+        *sections, key = dotted.lower().split(".")
+        inner = table
+        for section in sections:
+            inner = inner.setdefault(section, {})
+            if not isinstance(inner, dict):
+                raise InputError(f"{dotted}: {section} holds a value, not keys; set it as a whole")
+        if value is None and key in inner:
+            del inner[key]
+        else:
+            inner[key] = value
+    return parse_recipe(table, "the changed recipe")
+
+
+def parse_recipe(table: object, origin: str) -> Recipe:
+    try:
+        return Recipe.model_validate(table)
+    except ValidationError as error:
+        details = error.errors()
+        # A list whose only item is wrong is also reported as too short.
+        causes = [each for each in details if each["type"] != "too_short"] or details
+        lines = "".join(f"\n  {_explain(each)}" for each in causes[:10])
+        raise InputError(f"mistake in {origin}:{lines}") from None
+
+
+def to_toml(recipe: Recipe) -> str:
+    return tomli_w.dumps(recipe.model_dump(mode="json", exclude_none=True))
+
+
+def _read(path: Path) -> Recipe:
+    if not path.is_file():
+        path = preset_path(str(path))
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is over 1 MiB, so it is no recipe; give a TOML file")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; give a TOML recipe saved as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    recipe = parse_recipe(table, str(path))
+    folder = path.absolute().parent
+    return recipe.with_models(
+        [
+            model.model_copy(update={"file": str(folder / Path(model.file).expanduser())})
+            if model.file
+            else model
+            for model in recipe.object.models
+        ]
+    )
+
+
+def _explain(error: ErrorDetails) -> str:
+    place, value = list(error["loc"]), error["input"]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, UnknownKeyError):
+        place, value = [*place, cause.key], cause.value
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
+    rule = str(cause or error["msg"]).removeprefix("Input ")
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    if error["type"] == "tuple_type":
+        rule = "should be a list, in square brackets"
+    if error["type"] == "model_type":
+        rule = "should be a table of keys"
+    if isinstance(value, dict) and len(place) <= 1:
+        return f"[{key}]: {rule}" if key else rule
+    return f"{key} = {shown(value)}: {rule}"
