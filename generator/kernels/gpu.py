@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from xrayfeed.generator.jit import kernel_cache
+from xrayfeed.generator.jit import kernel_cache, u32
 from xrayfeed.generator.kernels.pixel import PLANES, SCALARS, finish_tuple, render_pixel
 from xrayfeed.generator.kernels.records import SUMS, TALLIES
 from xrayfeed.protocol.layout import Array, Batch, all_fields, layout
 from xrayfeed.protocol.recipe import Recipe
 
 # A warp covers 8 x 4 pixels: the closer its rays, the more alike their steps and their voxels.
-_BLOCK_COLUMNS, _BLOCK_ROWS = 8, 16
+_BLOCK_COLUMNS, _BLOCK_ROWS = 8, 8
 _FINISH_BLOCK = 32
 
 DeviceArray = Any
@@ -30,7 +30,9 @@ def render_kernel(
     mask: Array,
     thickness_mm: Array,
 ) -> None:
-    column, row, item = cuda.grid(3)
+    # Unsigned, so that indexing need not allow for negative values.
+    column = u32(cuda.blockIdx.x * _BLOCK_COLUMNS + cuda.threadIdx.x)
+    row, item = u32(cuda.blockIdx.y * _BLOCK_ROWS + cuda.threadIdx.y), u32(cuda.blockIdx.z)
     thread = cuda.threadIdx.y * _BLOCK_COLUMNS + cuda.threadIdx.x
     block_sums = cuda.shared.array(SUMS, np.int32)
     if thread < SUMS:

@@ -3,9 +3,11 @@
 The deformed volume is never built: the ray is mapped back into the stored one. There the warp bends
 it, so it is cut into straight pieces, and each piece is traced exactly, from face to face. A voxel
 holds its label and the size of the cube of equal labels around it, which a step crosses at once.
+A step must wait for its voxel, so a piece is traced from both ends, and the two waits overlap.
 """
 
 import math
+from typing import NamedTuple
 
 from xrayfeed.generator.jit import Record, f32, i32, shared, u32
 from xrayfeed.generator.kernels.vectors import (
@@ -24,13 +26,48 @@ from xrayfeed.generator.kernels.vectors import (
 from xrayfeed.generator.kernels.waves import sin_turns
 from xrayfeed.protocol.layout import Array
 
-# A step ends this far past a face, in voxels: more than float32 loses in the largest volume. So
-# every step leaves its voxel, also along a face, and entry and exit move alike.
+# A step ends this far past a face, in voxels: more than float32 loses on the longest piece in the
+# largest volume. So every step leaves its voxel, also when it runs along a face.
 _OVERSHOOT = 2.0**-9
+_LONGEST_PIECE = 1024
 _HUGE = 1e30
+# The two ends have met, but for rounding.
+_MET = 1 - 2.0**-22
 
-Crossing = tuple[float, float, float, float, float]
-"""Integrals over t: of mu; of 1 and of the beam's area in material; the same two in kept regions."""
+
+class Crossing(NamedTuple):
+    """Integrals along a ray. A volume is a length times the squared distance from the source."""
+
+    depth: float
+    volume: float
+    defect: float
+    defect_volume: float
+
+
+class _Line(NamedTuple):
+    """A straight piece in voxels, start + s step for s from 0 to 1, seen from one of its ends."""
+
+    start: Vector
+    step: Vector
+    inverse: Vector
+    face: Vector
+    distance: float
+    distance_per_s: float
+
+
+class _Cursor(NamedTuple):
+    """How far a line is traced, and up to where the last Voronoi test holds."""
+
+    s: float
+    kept: bool
+    settled_s: float
+
+
+class _Lookup(NamedTuple):
+    address: tuple[int, int, int]
+    label_bits: int
+    defect_label: int
+    s_per_mm: float
 
 
 @shared
@@ -44,7 +81,8 @@ def voxel_code(voxels: Array, address: tuple[int, int, int], x: int, y: int, z: 
 
 @shared
 def _reciprocal(slope: float) -> float:
-    return f32(1) / (max(slope, f32(1e-12)) if slope >= f32(0) else min(slope, f32(-1e-12)))
+    # Written so that no compiler turns the products with it back into divisions.
+    return math.copysign(f32(1) / max(abs(slope), f32(1e-12)), slope)
 
 
 @shared
@@ -113,75 +151,108 @@ def _warped(part: Record, line: Vector, phase: Vector) -> Vector:
 
 
 @shared
+def _line(start: Vector, step: Vector, inverse: Vector, distance: float, per_s: float) -> _Line:
+    face = (
+        _face_offset(start[0], inverse[0]),
+        _face_offset(start[1], inverse[1]),
+        _face_offset(start[2], inverse[2]),
+    )
+    return _Line(start, step, inverse, face, distance, per_s)
+
+
+@shared
+def _read(voxels: Array, lookup: _Lookup, line: _Line, s: float) -> tuple[int, int, int, int]:
+    point = along(line.start, line.step, s)
+    x, y, z = i32(point[0]), i32(point[1]), i32(point[2])
+    return x, y, z, voxel_code(voxels, lookup.address, x, y, z)
+
+
+@shared
+def _advance(
+    scene: Record,
+    lookup: _Lookup,
+    line: _Line,
+    cursor: _Cursor,
+    voxel: tuple[int, int, int, int],
+    s_end: float,
+    sums: Crossing,
+) -> tuple[_Cursor, Crossing]:
+    """Cross the cube around one voxel, and add what lies in it."""
+    x, y, z, code = voxel
+    s, kept, settled_s = cursor
+    depth, volume, defect, defect_volume = sums
+    inverse = line.inverse
+    leave = add((f32(x) * inverse[0], f32(y) * inverse[1], f32(z) * inverse[2]), line.face)
+    reach = u32(code >> lookup.label_bits)
+    label = u32(code - (reach << lookup.label_bits))
+    s_exit = min(_cube_exit(leave, inverse, f32(i32(reach))), s_end)
+    if label == lookup.defect_label:
+        if s >= settled_s:
+            kept, holds_mm = _voronoi(scene, x, y, z)
+            settled_s = s + holds_mm * lookup.s_per_mm
+        s_exit = min(s_exit, max(settled_s, _cube_exit(leave, inverse, f32(0))))
+        if kept:
+            defect += s_exit - s
+            defect_volume += _volume(line, s, s_exit)
+        else:
+            label = scene["region_host_label"]
+    depth += scene["mu_per_mm"][label] * (s_exit - s)
+    volume += _volume(line, s, s_exit) if label != u32(0) else f32(0)
+    return _Cursor(s_exit, kept, settled_s), Crossing(depth, volume, defect, defect_volume)
+
+
+@shared
+def _volume(line: _Line, s: float, s_exit: float) -> float:
+    distance = line.distance + (s + s_exit) * (f32(0.5) * line.distance_per_s)
+    return (s_exit - s) * distance * distance
+
+
+@shared
 def march(voxels: Array, scene: Record, part: Record, origin: Vector, direction: Vector) -> Crossing:
-    """Integrate along origin + t direction, given in the body frame, from source to detector."""
+    """Integrate over t along origin + t direction in the body frame, from source to detector."""
     zero, one = f32(0), f32(1)
+    sums = Crossing(zero, zero, zero, zero)
     to_voxels = load_matrix(part["to_voxels"])
-    line_start = add(apply(to_voxels, origin), load(part["origin_voxels"]))
-    line_step = apply(to_voxels, direction)
+    ray_start = add(apply(to_voxels, origin), load(part["origin_voxels"]))
+    ray_step = apply(to_voxels, direction)
     size, source_t = load(part["size"]), scene["source_t"]
     margin = load(part["warp_reach_voxels"])
-    t, t_end = _clip(line_start, _reciprocals(line_step), size, margin, -source_t, one - source_t)
+    t, t_end = _clip(ray_start, _reciprocals(ray_step), size, margin, -source_t, one - source_t)
     if t >= t_end:
-        return zero, zero, zero, zero, zero
+        return sums
 
     wave_per_mm = load_matrix(scene["wave_per_mm"])
     phase = add(apply(wave_per_mm, origin), load(scene["wave_phase"]))
     rate = apply(wave_per_mm, direction)
     bend = dot(load(part["wave_bend"]), (rate[0] * rate[0], rate[1] * rate[1], rate[2] * rate[2]))
+    bend += dot(ray_step, ray_step) * f32(1 / _LONGEST_PIECE**2)
     pieces = i32(i32((t_end - t) * math.sqrt(bend)) + i32(1))
     piece_t = (t_end - t) / f32(pieces)
-
-    address = part["address"][0], part["address"][1], part["address"][2]
-    label_bits, region_label = scene["label_bits"], scene["region_label"]
-    label_mask = u32((u32(1) << label_bits) - u32(1))
+    lookup = _Lookup(
+        (part["address"][0], part["address"][1], part["address"][2]),
+        scene["label_bits"],
+        part["defect_label"],
+        one / (piece_t * length(direction) * scene["warp_stretch"]),
+    )
     # The outermost voxels are empty. Staying half a voxel inside keeps every read in the volume.
     inside = (f32(-0.5), f32(-0.5), f32(-0.5))
-    # Within a piece, s runs from 0 to 1, and the integrals are over s until the end.
-    s_per_mm = one / (piece_t * length(direction) * scene["warp_stretch"])
-    depth = solid = solid_volume = region = region_volume = zero
-    kept, settled_s = False, zero
+    settled_s = f32(_HUGE) if part["is_whole"] else zero
 
-    end = _warped(part, along(line_start, line_step, t), along(phase, rate, t))
+    end = _warped(part, along(ray_start, ray_step, t), along(phase, rate, t))
     while pieces > i32(0):
         pieces = i32(pieces - i32(1))
-        start, from_source_t = end, t + source_t
+        start, distance = end, t + source_t
         t += piece_t
-        end = _warped(part, along(line_start, line_step, t), along(phase, rate, t))
+        end = _warped(part, along(ray_start, ray_step, t), along(phase, rate, t))
         step = subtract(end, start)
         inverse = _reciprocals(step)
-        s, s_end = _clip(start, inverse, size, inside, zero, one)
-        face = (
-            _face_offset(start[0], inverse[0]),
-            _face_offset(start[1], inverse[1]),
-            _face_offset(start[2], inverse[2]),
-        )
-        while s < s_end:
-            point = along(start, step, s)
-            x, y, z = i32(point[0]), i32(point[1]), i32(point[2])
-            code = voxel_code(voxels, address, x, y, z)
-            leave = add((f32(x) * inverse[0], f32(y) * inverse[1], f32(z) * inverse[2]), face)
-            s_exit = min(_cube_exit(leave, inverse, f32(i32(code >> label_bits))), s_end)
-            label = u32(code & label_mask)
-            if label == region_label:
-                if s >= settled_s:
-                    kept, holds_mm = _voronoi(scene, x, y, z)
-                    settled_s = s + holds_mm * s_per_mm
-                s_exit = min(s_exit, max(settled_s, _cube_exit(leave, inverse, zero)))
-                if not kept:
-                    label = scene["region_host_label"]
-            span = s_exit - s if label != u32(0) else zero
-            # A pixel's beam widens with the square of the distance from the source.
-            distance = from_source_t + f32(0.5) * (s + s_exit) * piece_t
-            volume = span * distance * distance
-            depth += scene["mu_per_mm"][label] * span
-            solid += span
-            solid_volume += volume
-            if label == region_label:
-                region += span
-                region_volume += volume
-            s = s_exit
-        settled_s -= one
+        first_s, last_s = _clip(start, inverse, size, inside, zero, one)
+        forth = _line(start, step, inverse, distance, piece_t)
+        back = _line(end, times(step, -one), times(inverse, -one), distance + piece_t, -piece_t)
+        front, rear = _Cursor(first_s, True, settled_s), _Cursor(one - last_s, True, settled_s)
+        while front.s + rear.s < f32(_MET):
+            ahead, behind = _read(voxels, lookup, forth, front.s), _read(voxels, lookup, back, rear.s)
+            front, sums = _advance(scene, lookup, forth, front, ahead, one - rear.s, sums)
+            rear, sums = _advance(scene, lookup, back, rear, behind, one - front.s, sums)
 
-    totals = times((depth, solid, solid_volume), piece_t)
-    return totals[0], totals[1], totals[2], region * piece_t, region_volume * piece_t
+    return Crossing(sums[0] * piece_t, sums[1] * piece_t, sums[2] * piece_t, sums[3] * piece_t)

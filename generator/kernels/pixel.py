@@ -5,7 +5,7 @@ An output that nobody asked for is an array of length 0.
 
 import math
 
-from xrayfeed.generator.jit import Record, f32, i32, shared
+from xrayfeed.generator.jit import Record, f32, i32, shared, u32
 from xrayfeed.generator.kernels.detector import detect
 from xrayfeed.generator.kernels.march import march
 from xrayfeed.generator.kernels.records import (
@@ -33,16 +33,19 @@ def _trace(
     origin = along(load(scene["centre"]), sideways, scene["source_t"])
     direction = add(load(scene["axis"]), sideways)
     depth = defect = body_volume = region_volume = object_volume = f32(0)
-    for number in range(scene["part_count"]):
+    number = u32(0)
+    while number < scene["part_count"]:
         crossing = march(voxels, scene, parts[number], origin, direction)
         if number == 0:
-            depth, _, body_volume, defect, region_volume = crossing
-        elif crossing[1] > f32(0):
+            depth, body_volume, defect, region_volume = crossing
+        elif crossing.defect > f32(0):
             # An object lies wholly in its host, whose material it replaces.
-            depth += crossing[0] - scene["mu_per_mm"][scene["object_host_label"]] * crossing[1]
-            defect += crossing[1]
-            object_volume += crossing[2]
+            host_per_mm = scene["mu_per_mm"][scene["object_host_label"]]
+            depth += crossing.depth - host_per_mm * crossing.defect
+            defect += crossing.defect
+            object_volume += crossing.defect_volume
             tally[CUT_OFF + number] = 1
+        number = u32(number + u32(1))
     ray_mm = length((u_mm, v_mm, scene["source_detector_mm"]))
     return depth * ray_mm, defect * ray_mm, body_volume, region_volume, object_volume
 
@@ -66,24 +69,27 @@ def render_pixel(
     share = pitch * pitch
     defect_mm = body = region = objects = f32(0)
     # Rays add up as intensities. Counting them from the brightest keeps thick steel finite.
-    depth, intensity = f32(0), f32(0)
-    for down in range(side):
+    depth, intensity = f32(0), f32(1)
+    # One counter for all of the pixel's rays: nested loops would hold more of a GPU's registers.
+    number = u32(0)
+    while number < u32(side * side):
+        down = i32((f32(number) + f32(0.5)) * pitch)
+        u = f32(column) + (f32(number) + f32(0.5)) * pitch - f32(down)
         v = f32(row) + (f32(down) + f32(0.5)) * pitch
+        u_mm = scene["corner_u_mm"] + u * scene["pixel_mm"]
         v_mm = scene["corner_v_mm"] + v * scene["pixel_mm"]
-        for across in range(side):
-            u = f32(column) + (f32(across) + f32(0.5)) * pitch
-            u_mm = scene["corner_u_mm"] + u * scene["pixel_mm"]
-            ray = _trace(voxels, scene, parts[item], tally, u_mm, v_mm)
-            if intensity == f32(0):
-                depth, intensity = ray[0], f32(1)
-            elif ray[0] < depth:
-                depth, intensity = ray[0], intensity * math.exp(ray[0] - depth) + f32(1)
-            else:
-                intensity += math.exp(depth - ray[0])
-            defect_mm += ray[1]
-            body += ray[2]
-            region += ray[3]
-            objects += ray[4]
+        ray = _trace(voxels, scene, parts[item], tally, u_mm, v_mm)
+        if number == 0:
+            depth = ray[0]
+        elif ray[0] < depth:
+            depth, intensity = ray[0], intensity * math.exp(ray[0] - depth) + f32(1)
+        else:
+            intensity += math.exp(depth - ray[0])
+        defect_mm += ray[1]
+        body += ray[2]
+        region += ray[3]
+        objects += ray[4]
+        number = u32(number + u32(1))
     if side > 1:
         depth -= math.log(intensity * share)
 
@@ -93,7 +99,7 @@ def render_pixel(
     if len(mask):
         mask[item, 0, row, column] = defect_mm > f32(0)
     if len(thickness_mm):
-        thickness_mm[item, 0, row, column] = defect_mm * share
+        thickness_mm[item, 0, row, column] = max(defect_mm, f32(0)) * share
     if body > f32(0) and (row == 0 or row == rows - 1 or column == 0 or column == columns - 1):
         tally[CUT_OFF] = 1
     scale, half = scene["tally_scale"] * share, f32(0.5)

@@ -27,7 +27,7 @@ SCENE = np.dtype(
         ("corner_u_mm", "f4"),
         ("corner_v_mm", "f4"),
         ("pixel_mm", "f4"),
-        ("rays_per_side", "i4"),
+        ("rays_per_side", "u4"),
         # The warp reads the model at p + sum(wave_mm[k] sin(2 pi (wave_per_mm[k] . p + phase[k]))).
         ("wave_mm", "f4", (WAVES, 3)),
         ("wave_per_mm", "f4", (WAVES, 3)),
@@ -36,10 +36,9 @@ SCENE = np.dtype(
         ("mu_per_mm", "f4", MAX_MATERIALS + 1),
         ("label_bits", "u4"),
         ("voxel_mm", "f4", 3),
-        ("part_count", "i4"),
+        ("part_count", "u4"),
         ("object_host_label", "u4"),
         # Voronoi seeds, in mm from the corner of the body's volume. The kept ones come first.
-        ("region_label", "u4"),
         ("region_host_label", "u4"),
         ("kept_cells", "i4"),
         ("cells", "i4"),
@@ -69,6 +68,9 @@ PART = np.dtype(
         ("warp_reach_voxels", "f4", 3),
         ("size", "f4", 3),
         ("address", "u4", 3),
+        # An object is a defect as a whole; of the body's defect, only the kept cells are.
+        ("defect_label", "u4"),
+        ("is_whole", "u4"),
     ],
     align=True,
 )

@@ -1,6 +1,6 @@
 """A sine that costs a few multiplications on every device."""
 
-import numpy as np
+import math
 
 from xrayfeed.generator.jit import f32, shared
 
@@ -8,7 +8,7 @@ from xrayfeed.generator.jit import f32, shared
 @shared
 def sin_turns(turns: float) -> float:
     """sin(2 pi turns) in float32, within 2e-6: a least-squares polynomial over one period."""
-    x = turns - np.floor(turns + f32(0.5))
+    x = turns - f32(math.floor(turns + f32(0.5)))
     square = x * x
     series = f32(-12.2687614) * square + f32(41.2036821)
     series = series * square - f32(76.579674)

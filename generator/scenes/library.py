@@ -26,6 +26,7 @@ BODY = np.dtype(
         ("box_mm", "f8", (2, 3)),
         ("label_bits", "u4"),
         ("mu_per_mm", "f8", (MAX_MATERIALS + 1, 2)),
+        ("object_label", "u4"),
         ("object_host_label", "u4"),
         ("first_shape", "i8"),
         ("shapes", "i8"),
@@ -88,10 +89,10 @@ class _Builder:
             body["mu_per_mm"][_label_of(model, "a key of object.mu_per_mm", name)] = span
 
         if objects := self._recipe.foreign_objects:
-            label = _label_of(model, "foreign_objects.material", objects.material)
+            body["object_label"] = _label_of(model, "foreign_objects.material", objects.material)
             body["object_host_label"] = _label_of(model, "foreign_objects.host", objects.host)
-            found = labels == label
-            self._add_shapes(body, objects, found, label)
+            found = labels == body["object_label"]
+            self._add_shapes(body, objects, found)
             labels[found] = body["object_host_label"]
 
         body["region_label"] = NO_LABEL
@@ -107,7 +108,7 @@ class _Builder:
 
         body["volume"] = self.atlas.add(labels, int(body["label_bits"]), voxel_mm, corner_mm)
 
-    def _add_shapes(self, body: np.void, objects: ForeignObjects, found: Array, label: int) -> None:
+    def _add_shapes(self, body: np.void, objects: ForeignObjects, found: Array) -> None:
         from scipy import ndimage  # slow to import, and region removal does without
 
         if not found.any():
@@ -135,7 +136,7 @@ class _Builder:
             side = min(math.ceil(max(mask.shape) / 8), widest_probe)
             cells = np.unique(np.argwhere(mask)[:, ::-1] // side, axis=0)
             shape = np.zeros((), SHAPE)
-            bits = int(body["label_bits"])
+            bits, label = int(body["label_bits"]), body["object_label"]
             shape["volume"] = self.atlas.add(mask * np.uint8(label), bits, voxel_mm, -half_mm)
             shape["centre_mm"] = body["box_mm"][0] + low_mm + half_mm
             shape["first_probe"] = sum(map(len, self.probes_mm))

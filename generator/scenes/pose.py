@@ -30,7 +30,7 @@ from xrayfeed.generator.scenes.matrices import (
 from xrayfeed.protocol.layout import Array
 
 # How far a ray's straight pieces may stray from its warped path, in voxels, at the very worst.
-_BEND_TOLERANCE_VOXELS = 0.125
+_BEND_TOLERANCE_VOXELS = 0.25
 
 
 class View(NamedTuple):

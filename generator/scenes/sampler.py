@@ -134,6 +134,9 @@ def _draw_scenes(
             if outcome["objects_fit"] and outcome["fraction_met"]:
                 break
         set_part(parts[item, 0], scene, body, body["volume"], IDENTITY, (0.0, 0.0, 0.0))
+        for number, part in enumerate(parts[item]):
+            part["is_whole"] = number > 0
+            part["defect_label"] = body["object_label"] if number else body["region_label"]
 
 
 @host
@@ -146,5 +149,4 @@ def _draw_materials(stream: Array, plan: Record, body: Record, scene: Record) ->
     store(scene["voxel_mm"], load(body["voxel_mm"]))
     scene["label_bits"] = body["label_bits"]
     scene["object_host_label"] = body["object_host_label"]
-    scene["region_label"] = body["region_label"]
     scene["region_host_label"] = body["region_host_label"]
