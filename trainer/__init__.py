@@ -1,0 +1,5 @@
+"""The PyTorch side: the stream, networks, training and evaluation."""
+
+from xrayfeed.trainer.stream import TupleStream
+
+__all__ = ["TupleStream"]

@@ -12,7 +12,7 @@ from xrayfeed.protocol.layout import Array, Batch, all_fields, empty_batch
 from xrayfeed.protocol.recipe import Recipe
 
 # A band of rows is walked column by column, so that neighbouring rays find their voxels cached.
-_BAND_ROWS = 8
+_BAND_ROWS = 4
 _TASKS_PER_THREAD = 8
 
 

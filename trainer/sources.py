@@ -1,0 +1,112 @@
+"""Where a stream's batches come from. The trainer's only use of the generator is here."""
+
+import os
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from xrayfeed.protocol.client import Client
+from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.layout import check_range, layout
+
+if TYPE_CHECKING:
+    from xrayfeed.generator.pool import Pool
+    from xrayfeed.generator.radiographs import Radiographs
+
+Tensors = dict[str, torch.Tensor]
+Ranges = Iterable[tuple[int, int]]
+Batches = Generator[tuple[int, Tensors], None, None]
+
+
+def _empty(job: Job, count: int, **where: Any) -> Tensors:
+    return {
+        name: torch.empty((count, *field.shape), dtype=getattr(torch, field.dtype), **where)
+        for name, field in layout(job.recipe).items()
+    }
+
+
+def _generator_devices(landing: torch.device) -> list[str]:
+    """Generators share the GPU that batches land on, so that each rank keeps to its own."""
+    from xrayfeed.generator.devices import choose_devices
+
+    devices = choose_devices()
+    return [str(landing)] if str(landing) in devices else devices
+
+
+class Remote:
+    """Workers behind ZeroMQ: a running service, or, given no endpoints, a pool of its own."""
+
+    def __init__(
+        self,
+        job: Job,
+        seed: int,
+        device: torch.device,
+        workers: int | None,
+        endpoints: Sequence[str] | None,
+        timeout_s: float,
+    ) -> None:
+        self.pool: Pool | None = None
+        if endpoints is None:
+            from xrayfeed.generator import pool
+
+            self.pool = pool.Pool(workers or pool.DEFAULT_WORKERS, _generator_devices(device))
+            endpoints = self.pool.endpoints
+        self._client = Client(job, seed, endpoints, timeout_s)
+        self._device = device
+        self.tuples_by_worker = self._client.tuples_by_worker
+
+    def batches(self, ranges: Ranges) -> Batches:
+        # Frames go straight into pinned memory, from where the GPU fetches them on its own.
+        pinned = self._device.type == "cuda"
+        return self._client.fetch(
+            ranges, lambda count: _empty(self._client.job, count, pin_memory=pinned), self._check
+        )
+
+    def close(self) -> None:
+        if self.pool:
+            self.pool.close()
+
+    def _check(self) -> None:
+        if self.pool:
+            self.pool.check()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"pool": None}
+
+
+class Local:
+    """Generates in this process. On a GPU, the kernel writes straight into the batch's tensors."""
+
+    def __init__(self, job: Job, seed: int, device: torch.device) -> None:
+        self._job, self._seed, self._device = job, int(seed), device
+        self._made: tuple[int, Radiographs] | None = None
+        self.tuples_by_worker: Counter[str] = Counter()
+
+    def batches(self, ranges: Ranges) -> Batches:
+        source = self._source()
+        for start, count in ranges:
+            check_range(self._job.recipe, self._seed, start, count)
+            if source.device != "cpu" and source.device == str(self._device):
+                batch = _empty(self._job, count, device=self._device)
+                handle = torch.cuda.current_stream(self._device).cuda_stream
+                source.generate_into(self._seed, start, count, batch, handle)
+            else:
+                arrays = source.generate(self._seed, start, count)
+                batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            self.tuples_by_worker[f"this process on {source.description}"] += count
+            yield start, batch
+
+    def close(self) -> None:
+        self._made = None
+
+    def _source(self) -> "Radiographs":
+        from xrayfeed.generator.radiographs import Radiographs
+
+        if self._made is None or self._made[0] != os.getpid():
+            self._made = os.getpid(), Radiographs(self._job, _generator_devices(self._device)[0])
+        return self._made[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_made": None}

@@ -1,0 +1,148 @@
+"""An endless PyTorch dataset of fresh tuples."""
+
+import weakref
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, Self
+
+import torch
+from torch.utils.data import IterableDataset
+
+from xrayfeed.protocol.client import DEFAULT_TIMEOUT_S
+from xrayfeed.protocol.errors import DeviceError, InputError
+from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.layout import INDEX_END, check_range
+from xrayfeed.protocol.loading import RecipeLike
+from xrayfeed.trainer.position import Position, own_share
+from xrayfeed.trainer.sources import Batches, Local, Ranges, Remote, Tensors
+
+_STATE_VERSION = 1
+
+
+class TupleStream(IterableDataset[Tensors]):
+    """Yields batches of tuples in the order of their indices, and never the same tuple twice.
+
+    Args:
+        recipe: a preset's name, a TOML file or a `Recipe`.
+        batch_size: tuples per batch.
+        seed: with the recipe and an index, it fixes a tuple.
+        start: the first index.
+        device: where batches land.
+        workers: the size of a pool of its own, 2 by default. With 0, this process generates.
+        endpoints: addresses of running services, to use in place of a pool of its own.
+        timeout_s: how long to wait for any tuple before raising `TimeoutError`.
+    """
+
+    def __init__(
+        self,
+        recipe: RecipeLike,
+        batch_size: int = 32,
+        seed: int = 0,
+        *,
+        start: int = 0,
+        device: torch.device | str = "cpu",
+        workers: int | None = None,
+        endpoints: Sequence[str] | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> None:
+        if workers is not None and endpoints is not None:
+            raise InputError("give workers, for a pool of its own, or endpoints, but not both")
+        self.job = Job.load(recipe)
+        self.recipe = self.job.recipe
+        check_range(self.recipe, seed, start, batch_size)
+        self.batch_size, self.seed = int(batch_size), int(seed)
+        self.device = landing_device(device)
+        self._position = Position(start)
+        self._open: weakref.WeakSet[Batches] = weakref.WeakSet()
+        self._closed = False
+        self.source = (
+            Local(self.job, seed, self.device)
+            if workers == 0
+            else Remote(self.job, seed, self.device, workers, endpoints, timeout_s)
+        )
+
+    def __iter__(self) -> Iterator[Tensors]:
+        """Go on from where the stream stands. Ranks and DataLoader workers take turns."""
+        share = own_share()
+        offset, stride = share.turn * self.batch_size, share.turns * self.batch_size
+        starts = range(self._position.read(share) + offset, INDEX_END - stride, stride)
+        with closing(self._deliver((start, self.batch_size) for start in starts)) as batches:
+            for start, batch in batches:
+                self._position.write(share, start - offset + stride)
+                yield batch
+
+    def take(self, start: int, count: int) -> Generator[Tensors, None, None]:
+        """The batches of just these indices. It does not move the stream."""
+        size, end = self.batch_size, start + count
+        ranges = ((first, min(size, end - first)) for first in range(start, end, size))
+        with closing(self._deliver(ranges)) as batches:
+            for _, batch in batches:
+                yield batch
+
+    @property
+    def tuples_by_worker(self) -> dict[str, int]:
+        """Who made what this process has received, and on which device."""
+        return dict(self.source.tuples_by_worker)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "version": _STATE_VERSION,
+            "recipe": self.job.fingerprint,
+            "seed": self.seed,
+            "next_index": self._position.furthest(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration begin where the saved stream stood."""
+        own = self.state_dict()
+        for key in ("version", "recipe", "seed"):
+            if state.get(key) != own[key]:
+                raise InputError(
+                    f"the saved stream has another {key} ({state.get(key)!s:.20}, not "
+                    f"{own[key]!s:.20}); use the same, or pass start={state.get('next_index')}"
+                )
+        self._position.reset(state["next_index"])
+
+    def close(self) -> None:
+        """Close the sockets, and stop the pool if it is the stream's own."""
+        self._closed = True
+        for batches in list(self._open):
+            batches.close()
+        self.source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_open": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_open": weakref.WeakSet()}
+
+    def _deliver(self, ranges: Ranges) -> Batches:
+        if self._closed:
+            raise InputError("the stream is closed; make a new one")
+        with closing(self.source.batches(ranges)) as batches:
+            self._open.add(batches)
+            for start, batch in batches:
+                batch = {name: t.to(self.device, non_blocking=True) for name, t in batch.items()}
+                index = torch.arange(len(batch["image"]), device=self.device) + start
+                yield start, {"index": index, **batch}
+
+
+def landing_device(wanted: torch.device | str) -> torch.device:
+    try:
+        device = torch.device(wanted)
+    except RuntimeError:
+        raise InputError(f"the device must be cpu, cuda or cuda:N, got {wanted}") from None
+    if device.type != "cuda":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise DeviceError(
+            f"{device} was asked for, but PyTorch sees {torch.cuda.device_count()} GPUs; "
+            "check nvidia-smi and that PyTorch was built with CUDA, or ask for cpu"
+        )
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
