@@ -12,17 +12,21 @@ _STUB_LIBRARY, _NO_DEVICE = 34, 100
 _WAY_OUT = "to generate on the CPU instead, set XRAYFEED_DEVICE=cpu"
 
 
+def requested_device(wanted: str) -> str:
+    if wanted.lower() == "auto":
+        wanted = os.environ.get("XRAYFEED_DEVICE") or "auto"
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", wanted.lower()):
+        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, got {wanted}")
+    return wanted.lower()
+
+
 def choose_devices(wanted: str = "auto") -> list[str]:
     """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `["cpu"]` or a list of `cuda:N`.
 
     `auto` follows XRAYFEED_DEVICE, and otherwise takes every GPU. A GPU that is present but cannot
     be used is an error, since falling back would be a thousand times slower.
     """
-    if wanted.lower() == "auto":
-        wanted = os.environ.get("XRAYFEED_DEVICE") or "auto"
-    wanted = wanted.lower()
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", wanted):
-        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, got {wanted}")
+    wanted = requested_device(wanted)
     gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(gpu_count())]
     if not gpus and not wanted.startswith("cuda"):
         return ["cpu"]

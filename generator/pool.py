@@ -45,7 +45,9 @@ class Pool:
                     address = tcp_address(listen[0], listen[1] and listen[1] + number)
                 device = devices[number % len(devices)]
                 self.processes.append(_spawn())
-                _tell(self.processes[-1], {"address": address, "device": device, "workers": workers})
+                _tell(
+                    self.processes[-1], {"address": address, "device": device, "workers": workers}
+                )
             for process in self.processes:
                 self._await(process)
             ports = [int(each.rpartition(":")[2]) for each in self.endpoints] if listen else []

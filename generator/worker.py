@@ -80,7 +80,9 @@ class Worker:
                 if attachments:
                     raise WireError("the models that were sent are not those that the recipe names")
                 return None
-            self._sources[recipe_json] = Radiographs(Job(recipe, files), self._device, self._threads)
+            self._sources[recipe_json] = Radiographs(
+                Job(recipe, files), self._device, self._threads
+            )
             if len(self._sources) > _CACHED_RECIPES:
                 self._sources.popitem(last=False)
         self._sources.move_to_end(recipe_json)

@@ -97,6 +97,10 @@ class Client:
         return order.start
 
 
+def devices_of(tuples_by_worker: Mapping[str, int]) -> str:
+    return ", ".join(sorted({worker.partition(" on ")[2] for worker in tuples_by_worker}))
+
+
 class _Links:
     """A link to every worker behind the endpoints, also to those that appear later."""
 

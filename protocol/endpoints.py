@@ -29,7 +29,7 @@ def with_port(address: str, port: int) -> str:
 
 
 def resolve(endpoint: str) -> list[str]:
-    """Every address of the endpoint's name, as scaled containers share one; none, if it has none."""
+    """All addresses of the endpoint's name, if any: scaled containers share one name."""
     if endpoint.startswith("ipc://"):
         return [endpoint]
     parts = urlsplit(endpoint)

@@ -1,4 +1,4 @@
-"""A client's conversation with one worker. Each has a thread, so that frames are copied in parallel."""
+"""A client's conversation with one worker. Each has a thread, to copy frames in parallel."""
 
 from collections import deque
 from collections.abc import Callable

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from xrayfeed.protocol.client import Client
+from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import check_range, layout
 
@@ -25,6 +26,31 @@ def _empty(job: Job, count: int, **where: Any) -> Tensors:
         name: torch.empty((count, *field.shape), dtype=getattr(torch, field.dtype), **where)
         for name, field in layout(job.recipe).items()
     }
+
+
+def landing_device(wanted: torch.device | str) -> torch.device:
+    try:
+        device = torch.device(wanted)
+    except RuntimeError:
+        raise InputError(f"the device must be cpu, cuda or cuda:N, got {wanted}") from None
+    if device.type != "cuda":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise DeviceError(
+            f"{device} was asked for, but PyTorch sees {torch.cuda.device_count()} GPUs; "
+            "check nvidia-smi and that PyTorch was built with CUDA, or ask for cpu"
+        )
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def training_device(wanted: str) -> torch.device:
+    """`auto` is the GPU if there is one. If PyTorch cannot use it, that is an error."""
+    from xrayfeed.generator.devices import gpu_count, requested_device
+
+    wanted = requested_device(wanted)
+    if wanted == "auto":
+        wanted = "cuda" if gpu_count() else "cpu"
+    return landing_device(wanted)
 
 
 def _generator_devices(landing: torch.device) -> list[str]:

@@ -9,12 +9,12 @@ import torch
 from torch.utils.data import IterableDataset
 
 from xrayfeed.protocol.client import DEFAULT_TIMEOUT_S
-from xrayfeed.protocol.errors import DeviceError, InputError
+from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import INDEX_END, check_range
 from xrayfeed.protocol.loading import RecipeLike
 from xrayfeed.trainer.position import Position, own_share
-from xrayfeed.trainer.sources import Batches, Local, Ranges, Remote, Tensors
+from xrayfeed.trainer.sources import Batches, Local, Ranges, Remote, Tensors, landing_device
 
 _STATE_VERSION = 1
 
@@ -131,18 +131,3 @@ class TupleStream(IterableDataset[Tensors]):
                 batch = {name: t.to(self.device, non_blocking=True) for name, t in batch.items()}
                 index = torch.arange(len(batch["image"]), device=self.device) + start
                 yield start, {"index": index, **batch}
-
-
-def landing_device(wanted: torch.device | str) -> torch.device:
-    try:
-        device = torch.device(wanted)
-    except RuntimeError:
-        raise InputError(f"the device must be cpu, cuda or cuda:N, got {wanted}") from None
-    if device.type != "cuda":
-        return device
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise DeviceError(
-            f"{device} was asked for, but PyTorch sees {torch.cuda.device_count()} GPUs; "
-            "check nvidia-smi and that PyTorch was built with CUDA, or ask for cpu"
-        )
-    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())

@@ -95,20 +95,29 @@ class GpuRenderer:
 
     def render(self, scenes: Array, parts: Array) -> Batch:
         """Render into new arrays on the host."""
-        count = len(scenes)
+        count, outputs = len(scenes), self.render_on_device(scenes, parts)
         with self._gpu:
-            self._use(self._own_stream)
-            outputs = {
-                name: self._buffer(name, (count, *field.shape), field.dtype)
-                for name, field in layout(self._recipe).items()
-            }
-            self._launch(scenes, parts, outputs)
             for name, array in outputs.items():
                 if name not in self._pinned or len(self._pinned[name]) < count:
                     self._pinned[name] = cuda.pinned_array(array.shape, array.dtype)
                 array.copy_to_host(self._pinned[name][:count], stream=self._stream)
-            self._stream.synchronize()
+        self.wait()
         return {name: np.array(self._pinned[name][:count]) for name in outputs}
+
+    def render_on_device(self, scenes: Array, parts: Array) -> dict[str, DeviceArray]:
+        """Queue the work, into buffers that the next call overwrites."""
+        with self._gpu:
+            self._use(self._own_stream)
+            outputs = {
+                name: self._buffer(name, (len(scenes), *field.shape), field.dtype)
+                for name, field in layout(self._recipe).items()
+            }
+            self._launch(scenes, parts, outputs)
+        return outputs
+
+    def wait(self) -> None:
+        with self._gpu:
+            self._stream.synchronize()
 
     def render_into(
         self, scenes: Array, parts: Array, outputs: Mapping[str, object], stream_handle: int

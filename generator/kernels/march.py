@@ -208,7 +208,9 @@ def _volume(line: _Line, s: float, s_exit: float) -> float:
 
 
 @shared
-def march(voxels: Array, scene: Record, part: Record, origin: Vector, direction: Vector) -> Crossing:
+def march(
+    voxels: Array, scene: Record, part: Record, origin: Vector, direction: Vector
+) -> Crossing:
     """Integrate over t along origin + t direction in the body frame, from source to detector."""
     zero, one = f32(0), f32(1)
     sums = Crossing(zero, zero, zero, zero)
@@ -251,7 +253,10 @@ def march(voxels: Array, scene: Record, part: Record, origin: Vector, direction:
         back = _line(end, times(step, -one), times(inverse, -one), distance + piece_t, -piece_t)
         front, rear = _Cursor(first_s, True, settled_s), _Cursor(one - last_s, True, settled_s)
         while front.s + rear.s < f32(_MET):
-            ahead, behind = _read(voxels, lookup, forth, front.s), _read(voxels, lookup, back, rear.s)
+            ahead, behind = (
+                _read(voxels, lookup, forth, front.s),
+                _read(voxels, lookup, back, rear.s),
+            )
             front, sums = _advance(scene, lookup, forth, front, ahead, one - rear.s, sums)
             rear, sums = _advance(scene, lookup, back, rear, behind, one - front.s, sums)
 

@@ -32,7 +32,9 @@ class _Bumps:
 
     def planes(self, z_mm: Array, y_mm: Array, x_mm: Array) -> Iterator[Array]:
         z, y, x = (
-            np.exp(-1.5 * np.minimum(((axis[:, None] - self._knots_mm) / self._spacing_mm) ** 2, 40))
+            np.exp(
+                -1.5 * np.minimum(((axis[:, None] - self._knots_mm) / self._spacing_mm) ** 2, 40)
+            )
             for axis in (z_mm, y_mm, x_mm)
         )
         for layer in np.tensordot(z, self._weights, 1):

@@ -56,7 +56,7 @@ def remove_regions(
             target = math.exp(draws.between(stream, math.log(low), math.log(most)))
         else:
             target = draws.between(stream, low, most)
-        # The cells are in random order already. Each is kept if it brings the sum nearer the target.
+        # The cells are in random order. Each is kept if it brings the sum nearer the target.
         total, kept = 0.0, 0
         for cell in range(cells):
             share = work.fractions[cell]

@@ -1,0 +1,105 @@
+"""The command that checks an installation."""
+
+import importlib.metadata
+import importlib.util
+import platform
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import typer
+
+from xrayfeed.cli import options
+
+_LIBRARIES = ("xrayfeed", "numpy", "numba", "numba-cuda", "pyzmq", "torch", "lightning", "timm")
+_CUBE_MM, _CUBE_MU_PER_MM = 16.0, 0.05
+
+
+def doctor(as_json: options.AsJson = False) -> None:
+    """Check the libraries, the GPU driver, the kernels and the wire."""
+    from xrayfeed.protocol.progress import tracked
+
+    checks: dict[str, Callable[[], str]] = {
+        "libraries": _libraries,
+        "kernel cache": _cache,
+        "devices": _devices,
+        "kernels and wire": _kernels,
+        "training": _training,
+    }
+    results = []
+    for name, check in tracked(checks.items(), len(checks), "Checking"):
+        try:
+            results.append({"name": name, "ok": True, "detail": check()})
+        except Exception as error:
+            results.append({"name": name, "ok": False, "detail": str(error) or repr(error)})
+    ok = all(result["ok"] for result in results)
+    rows = [("ok" if r["ok"] else "FAILED", r["name"], r["detail"]) for r in results]
+    options.report({"ok": ok, "checks": results}, options.table(rows), as_json)
+    raise typer.Exit(0 if ok else 1)
+
+
+def _libraries() -> str:
+    found = (next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES)
+    versions = [f"{each.name} {each.version}" for each in found if each]
+    return ", ".join([f"Python {platform.python_version()}", *versions])
+
+
+def _cache() -> str:
+    from xrayfeed.generator.jit import cache_folder
+
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_folder()).close()
+    except OSError as error:
+        raise OSError(f"{error}; set XRAYFEED_CACHE to a folder that you can write to") from None
+    return str(cache_folder())
+
+
+def _devices() -> str:
+    from xrayfeed.generator.devices import choose_devices, describe
+    from xrayfeed.generator.kernels.cpu import core_count
+
+    return ", ".join(describe(device, core_count()) for device in choose_devices())
+
+
+def _kernels() -> str:
+    """Have a worker on each device project a cube, whose chord is known."""
+    import numpy as np
+
+    from xrayfeed.generator.devices import choose_devices
+    from xrayfeed.generator.models.model import Material, ObjectModel
+    from xrayfeed.generator.pool import Pool
+    from xrayfeed.protocol.client import Client
+    from xrayfeed.protocol.job import Job
+    from xrayfeed.protocol.layout import empty_batch
+    from xrayfeed.protocol.loading import parse_recipe
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, materials = Path(folder) / "cube.npz", (Material("cube", _CUBE_MU_PER_MM),)
+        ObjectModel(np.ones((8, 8, 8), np.uint8), (_CUBE_MM / 8,) * 3, materials).save(path)
+        scanner = {"source_object_mm": 200, "source_detector_mm": 400, "angle_deg": 30}
+        table = {
+            "object": {"models": [str(path)]},
+            "scanner": scanner | {"rows": 1, "columns": 1, "pixel_mm": 0.1},
+        }
+        job = Job.load(parse_recipe(table, "the test recipe"))
+    expected_mm, chords = _CUBE_MM / np.cos(np.radians(30)), []
+    for device in choose_devices():
+        with Pool(1, [device]) as pool:
+            client = Client(job, 0, pool.endpoints)
+            [(_, batch)] = client.fetch([(0, 1)], partial(empty_batch, job.recipe), pool.check)
+        chord_mm = batch["image"].item() / _CUBE_MU_PER_MM
+        chords.append(f"{device} finds {chord_mm:.2f} mm for a chord of {expected_mm:.2f} mm")
+        if not np.isclose(chord_mm, expected_mm, rtol=1e-3):
+            raise ArithmeticError(f"{chords[-1]}; delete the kernel cache, and try again")
+    return ", ".join(chords)
+
+
+def _training() -> str:
+    if importlib.util.find_spec("torch") is None:
+        return "not installed; `pip install 'xrayfeed[train]'` adds it"
+    from xrayfeed.trainer.sources import training_device
+
+    importlib.import_module("xrayfeed.trainer.training")
+    return f"runs on {training_device('auto')}"

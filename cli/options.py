@@ -1,0 +1,53 @@
+"""Options and output that several commands share."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from xrayfeed.protocol.recipe import Recipe
+
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A preset's name or a TOML file.")]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe, as in scanner.rows=64."),
+]
+Seed = Annotated[int, Option(help="With the recipe and an index, it fixes a tuple.")]
+Device = Annotated[str, Option(help="Where to generate: auto, cpu, cuda or cuda:N.")]
+Endpoints = Annotated[
+    list[str] | None,
+    Option("--endpoint", metavar="HOST:PORT", help="Use this running service. May be repeated."),
+]
+Force = Annotated[bool, Option("--force", help="Replace what is there.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def changed_recipe(name: str, changes: list[str] | None, **training: Any) -> "Recipe":
+    """The recipe, after `--set` and the options that stand for keys of its training section."""
+    from xrayfeed.protocol.errors import InputError
+    from xrayfeed.protocol.loading import load_recipe
+
+    values: dict[str, Any] = {}
+    for change in changes or ():
+        key, equals, text = (part.strip() for part in change.partition("="))
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, as in scanner.rows=64, got {change}")
+        try:
+            values[key] = None if text.lower() == "none" else tomllib.loads(f"v = {text}")["v"]
+        except tomllib.TOMLDecodeError:
+            values[key] = text
+    values |= {f"training.{key}": value for key, value in training.items() if value is not None}
+    return load_recipe(name, values)
+
+
+def report(result: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(result) if as_json else "\n".join(lines), flush=True)
+
+
+def table(rows: Iterable[Iterable[object]]) -> list[str]:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
