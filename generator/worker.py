@@ -99,7 +99,7 @@ def main() -> None:
         worker = Worker(settings["device"], -(-core_count() // settings["workers"]))
         socket.bind(address)
     except zmq.ZMQError as error:
-        reason = os.strerror(error.errno)
+        reason = zmq.strerror(error.errno or 0)
         print(json.dumps({"error": f"cannot listen on {address}: {reason}; choose another"}))
         return
     except XrayfeedError as error:

@@ -36,7 +36,7 @@ class Network(nn.Module):
                 "the recipe has no defect to learn; add [foreign_objects] or [region_removal]"
             )
         self.body = (_segmenter if self.segments else _classifier)(recipe, pretrained)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def standardise_like(self, images: list[torch.Tensor]) -> None:
         pixels = sum(batch.numel() for batch in images)

@@ -78,9 +78,10 @@ class ObjectModel:
     @classmethod
     def from_bytes(cls, data: bytes, origin: str) -> Self:
         try:
+            members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+            if sum(member.file_size for member in members) > MAX_VOXELS + 2**20:
+                raise InputError(f"it holds over {MAX_VOXELS:,} voxels; bin the volume first")
             with np.lib.npyio.NpzFile(io.BytesIO(data)) as archive:
-                if sum(member.file_size for member in archive.zip.infolist()) > MAX_VOXELS + 2**20:
-                    raise InputError(f"it holds over {MAX_VOXELS:,} voxels; bin the volume first")
                 header = json.loads(str(archive["header"]))
                 if (header["format"], header["version"]) != (FORMAT, VERSION):
                     raise InputError(

@@ -89,7 +89,7 @@ def _median(grey: Array, size: int) -> Array:
 def _threshold(smooth: Array, materials: int) -> Array:
     low, high = float(smooth.min()), float(smooth.max())
     counts, edges = np.histogram(smooth, _BINS, (low, high))
-    levels = np.count_nonzero(counts)
+    levels = int(np.count_nonzero(counts))
     if levels <= max(materials, 1):
         raise InputError(
             f"after the median filter the volume has {levels} grey levels, too few for "
