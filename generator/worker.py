@@ -12,6 +12,8 @@ import sys
 import threading
 import uuid
 from collections import OrderedDict
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import zmq
@@ -108,14 +110,20 @@ def main() -> None:
     bound = socket.getsockopt_string(zmq.LAST_ENDPOINT)
     print(json.dumps({"address": bound, "device": worker.welcome.device}), flush=True)
     worker.welcome.ports = json.loads(sys.stdin.readline() or "[]")
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(address,), daemon=True).start()
     while True:
         peer, header, *attachments = socket.recv_multipart()
         socket.send_multipart([peer, *worker.answer(header, attachments)], copy=False)
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(address: str) -> None:
     sys.stdin.read()
+    if address.startswith("ipc://"):
+        # The parent was killed, so the last worker out removes the pool's folder.
+        with suppress(OSError):
+            path = Path(address.removeprefix("ipc://"))
+            path.unlink()
+            path.parent.rmdir()
     os._exit(0)
 
 

@@ -15,7 +15,7 @@ import zmq
 from xrayfeed.protocol import codec
 from xrayfeed.protocol.board import Board
 from xrayfeed.protocol.endpoints import check_endpoint, resolve, with_port
-from xrayfeed.protocol.errors import InputError, StreamTimeoutError, WireError
+from xrayfeed.protocol.errors import InputError, StreamTimeoutError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import check_range, tuple_bytes
 from xrayfeed.protocol.link import IN_FLIGHT, Link
@@ -81,8 +81,6 @@ class Client:
         where = ", ".join(self.endpoints)
         while (order := links.board.collect(wait_s=0.1)) is None:
             check()
-            if links.board.closed.is_set():
-                raise WireError("the stream was closed")
             if links.board.delivered != delivered:
                 since_s, delivered = time.monotonic(), links.board.delivered
             waited_s = time.monotonic() - since_s

@@ -122,12 +122,16 @@ class TupleStream(IterableDataset[Tensors]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_open": weakref.WeakSet()}
 
-    def _deliver(self, ranges: Ranges) -> Batches:
+    def _refuse_closed(self) -> None:
         if self._closed:
             raise InputError("the stream is closed; make a new one")
+
+    def _deliver(self, ranges: Ranges) -> Batches:
+        self._refuse_closed()
         with closing(self.source.batches(ranges)) as batches:
             self._open.add(batches)
             for start, batch in batches:
                 batch = {name: t.to(self.device, non_blocking=True) for name, t in batch.items()}
                 index = torch.arange(len(batch["image"]), device=self.device) + start
                 yield start, {"index": index, **batch}
+                self._refuse_closed()

@@ -26,9 +26,9 @@ from xrayfeed.generator.kernels.vectors import (
 from xrayfeed.generator.kernels.waves import sin_turns
 from xrayfeed.protocol.layout import Array
 
-# A step ends this far past a face, in voxels: more than float32 loses on the longest piece in the
-# largest volume. So every step leaves its voxel, also when it runs along a face.
-_OVERSHOOT = 2.0**-9
+# A voxel is looked up this far ahead on each axis, in voxels: more than float32 loses on the longest
+# piece in the largest volume. So every step leaves its voxel, also when it runs along a face.
+_LOOK_AHEAD = 2.0**-9
 _LONGEST_PIECE = 1024
 _HUGE = 1e30
 # The two ends have met, but for rounding.
@@ -109,8 +109,8 @@ def _clip(
 
 @shared
 def _face_offset(start: float, inverse: float) -> float:
-    """With the voxel's index times `inverse`, this gives where the line leaves that voxel."""
-    return ((f32(1 + _OVERSHOOT) if inverse > f32(0) else f32(-_OVERSHOOT)) - start) * inverse
+    """Added to a voxel's index times `inverse`, this gives where the line leaves that voxel."""
+    return ((f32(1) if inverse > f32(0) else f32(0)) - start) * inverse
 
 
 @shared
@@ -157,7 +157,12 @@ def _line(start: Vector, step: Vector, inverse: Vector, distance: float, per_s: 
         _face_offset(start[1], inverse[1]),
         _face_offset(start[2], inverse[2]),
     )
-    return _Line(start, step, inverse, face, distance, per_s)
+    ahead = (
+        math.copysign(f32(_LOOK_AHEAD), inverse[0]),
+        math.copysign(f32(_LOOK_AHEAD), inverse[1]),
+        math.copysign(f32(_LOOK_AHEAD), inverse[2]),
+    )
+    return _Line(add(start, ahead), step, inverse, face, distance, per_s)
 
 
 @shared

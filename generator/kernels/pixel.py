@@ -91,7 +91,7 @@ def render_pixel(
         objects += ray[4]
         number = u32(number + u32(1))
     if side > 1:
-        depth -= math.log(intensity * share)
+        depth -= math.log1p((intensity - f32(u32(side * side))) * share)
 
     rows, columns = image.shape[2], image.shape[3]
     value, starved, clipped = detect(scene, depth, row * columns + column)

@@ -1,0 +1,71 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from xrayfeed.generator.devices import gpu_count
+from xrayfeed.generator.models.model import Material, ObjectModel
+from xrayfeed.generator.pool import Pool
+from xrayfeed.protocol import load_recipe
+from xrayfeed.protocol.loading import parse_recipe
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def gpu():
+    if not gpu_count():
+        pytest.skip("there is no GPU")
+    return "cuda:0"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def real_data():
+    folder = os.environ.get("XRAYFEED_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("XRAYFEED_TEST_DATA does not name the folder of real measurements")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def recipe_of(tmp_path):
+    """A noiseless recipe that views a label volume from angle 0, at a magnification of 2.
+
+    Label n is the material `a`, `b`, ... with an attenuation of n / 100 per mm.
+    """
+
+    def make(labels, voxel_mm=1.0, changes=None):
+        path = tmp_path / f"model{len(list(tmp_path.iterdir()))}.npz"
+        materials = tuple(Material(chr(97 + n), (n + 1) / 100) for n in range(int(labels.max())))
+        ObjectModel(labels, tuple(np.broadcast_to(voxel_mm, 3)), materials).save(path)
+        scanner = {"source_object_mm": 200, "source_detector_mm": 400, "angle_deg": 0}
+        table = {
+            "labels": ["label", "mask", "thickness_mm", "defect_fraction"],
+            "object": {"models": [str(path)]},
+            "scanner": scanner | {"rows": 65, "columns": 65, "pixel_mm": 2, "rays_per_side": 1},
+        }
+        return load_recipe(parse_recipe(table, "a test"), changes)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """The demo with all labels, at a size that costs next to nothing."""
+    size = {"scanner.rows": 24, "scanner.columns": 31, "scanner.pixel_mm": 4.5}
+    labels = {"labels": ["label", "mask", "thickness_mm", "defect_fraction"]}
+    return load_recipe("demo", size | labels | {"scanner.rays_per_side": 2})
+
+
+@pytest.fixture(scope="session")
+def service():
+    with Pool(2, listen=("127.0.0.1", 0)) as pool:
+        yield pool
