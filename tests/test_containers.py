@@ -52,10 +52,11 @@ def base_image(compose_command, tmp_path_factory):
     (tree / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
     tree.chmod(0o755)
     with subprocess.Popen(["tar", "-C", tree, "-c", "."], stdout=subprocess.PIPE) as tar:
-        run("docker", "import", "-", name, stdin=tar.stdout)
+        run("docker", "import", f"--change=LABEL {name}=1", "-", name, stdin=tar.stdout)
     shutil.rmtree(tree)
     yield name
-    run("docker", "rmi", name)
+    # Every image built on it inherits the label.
+    run("docker", "image", "prune", "--all", "--force", f"--filter=label={name}")
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def compose(compose_command, base_image, runs):
         return run(*compose_command, "-p", project, *arguments, env=environment, **options)
 
     yield call
-    call("down", "--volumes", "--rmi", "local")
+    call("down", "--volumes")
 
 
 def test_two_generators_feed_a_trainer_that_leaves_its_run_on_the_host(compose, runs):
@@ -98,14 +99,11 @@ def test_the_gpu_variant_builds_and_will_not_fall_back_to_the_cpu(compose):
         assert service["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
     generator = config["services"]["generator"]
     compose(*files, "build", "generator")
-    try:
-        start = ["docker", "run", "--rm", "--network=none"]
-        imports = "import xrayfeed.generator.kernels.gpu, numba_cuda"
-        run(*start, "--entrypoint=python", generator["image"], "-c", imports)
-        variables = [f"--env={name}={value}" for name, value in generator["environment"].items()]
-        without_gpu = subprocess.run(
-            [*start, *variables, generator["image"], "serve"], capture_output=True, timeout=60
-        )
-        assert b"0 NVIDIA GPUs are visible" in without_gpu.stderr
-    finally:
-        run("docker", "rmi", generator["image"])
+    start = ["docker", "run", "--rm", "--network=none"]
+    imports = "import xrayfeed.generator.kernels.gpu, numba_cuda"
+    run(*start, "--entrypoint=python", generator["image"], "-c", imports)
+    variables = [f"--env={name}={value}" for name, value in generator["environment"].items()]
+    without_gpu = subprocess.run(
+        [*start, *variables, generator["image"], "serve"], capture_output=True, timeout=60
+    )
+    assert b"0 NVIDIA GPUs are visible" in without_gpu.stderr
