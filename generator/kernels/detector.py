@@ -22,7 +22,7 @@ def _poisson(mean: float, uniform: float, normal: float) -> float:
         # Giles (2016), Algorithm 955: the Poisson quantile in terms of the normal one.
         root, square = math.sqrt(mean), normal * normal
         skew = f32(1 / 3) + square * f32(1 / 6) - normal * (f32(2) + square) / (f32(72) * root)
-        return f32(math.floor(mean + root * normal + skew))
+        return f32(u64(mean + root * normal + skew))
     count = f32(0)
     chance = math.exp(-mean)
     # The second test ends a search that rounding has kept from reaching `uniform`.

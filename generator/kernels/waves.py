@@ -2,13 +2,14 @@
 
 import math
 
-from xrayfeed.generator.jit import f32, shared
+from xrayfeed.generator.jit import f32, i32, shared
 
 
 @shared
 def sin_turns(turns: float) -> float:
     """sin(2 pi turns) in float32, within 2e-6: a least-squares polynomial over one period."""
-    x = turns - f32(math.floor(turns + f32(0.5)))
+    # On a CPU, math.floor is a call into a library.
+    x = turns - f32(i32(turns + math.copysign(f32(0.5), turns)))
     square = x * x
     series = f32(-12.2687614) * square + f32(41.2036821)
     series = series * square - f32(76.579674)
