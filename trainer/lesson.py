@@ -1,6 +1,7 @@
 """What Lightning runs: a network's steps, schedule, validation and checkpoints."""
 
 import math
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 import lightning
 import torch
 
-from xrayfeed.protocol.progress import console
 from xrayfeed.trainer.augmentation import Augmentation
 from xrayfeed.trainer.checkpoints import Checkpoint, save_checkpoint
 from xrayfeed.trainer.evaluation import Score
@@ -67,7 +67,7 @@ class Lesson(lightning.LightningModule):
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.trained_s = time.perf_counter() - self._start_s - self._validated_s
-        self.log("data/wait_share", self.wait_share, prog_bar=True)
+        self.log("data/wait_share", self.wait_share)
         self.log("data/tuples_per_s", self.global_step * self._stream.batch_size / self.trained_s)
         # Lightning then validates once more.
         if self._progress(self.global_step) >= 1:
@@ -83,14 +83,15 @@ class Lesson(lightning.LightningModule):
         result = self._score.result()
         metric = "iou" if self.network.segments else "accuracy"
         self.log("validation/loss", result["loss"])
-        self.log(f"validation/{metric}", result[metric], prog_bar=True)
+        self.log(f"validation/{metric}", result[metric])
         self.save("last")
         if result["loss"] < self.best_loss:
             self.best_loss, self.best_step = result["loss"], self.global_step
             self.save("best")
-        console.print(
+        self.print(
             f"step {self.global_step}: validation loss {result['loss']:.3f}, {metric} "
-            f"{result[metric]:.3f}; waited for data {self.wait_share:.1%} of the time"
+            f"{result[metric]:.3f}; waited for data {self.wait_share:.1%} of the time",
+            file=sys.stderr,
         )
         self._validated_s = time.perf_counter() - self._start_s - self.trained_s
 

@@ -128,8 +128,9 @@ class _Bar(TQDMProgressBar):
         super().on_train_epoch_start(trainer, *rest)
         self.train_progress_bar.set_description("Training")
 
-    def get_metrics(self, *arguments: Any) -> Any:
-        return {name: v for name, v in super().get_metrics(*arguments).items() if name != "v_num"}
+    def get_metrics(self, trainer: lightning.Trainer, module: Any) -> Any:
+        loss = trainer.progress_bar_metrics.get("train/loss", "")
+        return {"loss": loss, "waiting": f"{module.wait_share:.1%}"}
 
 
 class _SaveOnExit(Callback):

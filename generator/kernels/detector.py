@@ -1,4 +1,4 @@
-"""From attenuation to what a detector reads: equation 1 of Andriiashen et al. (2023)."""
+"""From attenuation to what a detector reads: equation 1 of the paper, in docs/method.md."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Synthetic stand-ins for the scans of Andriiashen et al. (2023), on that paper's grid.
+"""Synthetic stand-ins for the paper's scans, on its grid and with its attenuations.
 
 Shapes are functions of position in mm, so every binning of a variant is the same object. They are
 computed in float64 from RandomState, whose stream NumPy never changes: all machines must agree.

@@ -19,6 +19,7 @@ MAX_FOUND_MATERIALS = 4
 _BINS = 256
 _RAREST_PEAK = 1e-6
 _SLAB = 16
+_SPECK_VOXELS = 64
 # A radiograph of an object whose optical depth is outside this range shows nothing.
 _PLAUSIBLE_DEPTH = (0.01, 30)
 
@@ -39,8 +40,9 @@ def segment(
     if len(names) > MAX_FOUND_MATERIALS or VOID in (name.lower() for name in names):
         raise InputError(f"name at most {MAX_FOUND_MATERIALS} materials; {VOID} is found by itself")
     labels = _threshold(_median(grey, median), len(names))
-    count = int(labels.max())
-    names = list(names) or default_names(count)
+    _drop_specks(labels)
+    names = list(names) or default_names(int(labels.max()))
+    count = len(names)
     box = bounding_box(labels)
     voids = labels[box] == 0 if _is_cut_out(labels) else _enclosed(labels[box] == 0)
     if voids.any():
@@ -128,6 +130,17 @@ def _cuts_between_peaks(counts: Array, most: int) -> list[int]:
             if 0 < gap < len(peaks) and 2 * density[cut] < density[peaks[gap - 1 : gap + 1]].min():
                 by_gap.setdefault(gap, cut)
     return list(by_gap.values())[:MAX_FOUND_MATERIALS]
+
+
+def _drop_specks(labels: Array) -> None:
+    """Noise leaves specks in the air, which would stretch the model's box over the whole volume."""
+    numbered, count = ndimage.label(labels, np.ones((3, 3, 3)))
+    sizes = np.zeros(count + 1, np.int64)
+    for plane in numbered:
+        sizes += np.bincount(plane.ravel(), minlength=count + 1)
+    is_speck = sizes < min(_SPECK_VOXELS, sizes[1:].max() / 100)
+    for plane, numbers in zip(labels, numbered, strict=True):
+        plane[is_speck[numbers]] = 0
 
 
 def _is_cut_out(labels: Array) -> bool:

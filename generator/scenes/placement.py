@@ -52,13 +52,12 @@ def place_objects(
         stream, plan, library, body, view, scene, parts[1 + placed], spheres_mm, placed
     ):
         placed += 1
-    for number in range(min(count, placed)):
-        if draws.below(stream, placed - number):
-            chosen = 1 + number + 1 + draws.below(stream, placed - number - 1)
-            parts[0], parts[1 + number] = parts[1 + number], parts[chosen]
-            parts[chosen] = parts[0]
-    scene["part_count"] = 1 + min(count, placed)
-    return placed == most
+    all_fit = placed == most
+    while placed > count:
+        parts[1 + draws.below(stream, placed)] = parts[placed]
+        placed -= 1
+    scene["part_count"] = 1 + placed
+    return all_fit
 
 
 @host

@@ -109,9 +109,12 @@ def test_grey_levels_are_scaled_to_the_given_attenuation(scan):
         segment(levels.astype(np.float32), VOXEL_MM)
 
 
-def test_noise_is_not_taken_for_a_second_material():
+def test_noise_is_neither_a_second_material_nor_part_of_the_object():
     grey = 0.03 * ball(SHAPE, VOXEL_MM, 15) + np.random.default_rng(1).normal(0, 0.005, SHAPE)
-    assert [m.name for m in segment(grey, VOXEL_MM).materials] == ["body"]
+    grey[1:4, 1:4, 1:4] = 0.03
+    model = segment(grey, VOXEL_MM)
+    assert [m.name for m in model.materials] == ["body"]
+    assert model.labels.shape == pytest.approx((50, 60, 60), abs=1.5)
     with pytest.raises(InputError, match="1 grey levels"):
         segment(np.zeros(SHAPE), VOXEL_MM)
 
