@@ -27,9 +27,6 @@ from xrayfeed.protocol.job import MAX_MODEL_FILE_BYTES, Job, sha256
 from xrayfeed.protocol.loading import parse_recipe
 
 _CACHED_RECIPES = 4
-# A request should be worth its overhead on a GPU, and on a CPU be over in a fraction of a second.
-_GPU_RANGE_PIXELS = 2**23
-_CPU_RANGE_PIXELS_PER_THREAD = 2**19
 
 _log = logging.getLogger("xrayfeed.worker")
 
@@ -38,11 +35,9 @@ class Worker:
     def __init__(self, device: str, threads: int) -> None:
         self._device, self._threads = device, threads
         self._sources: OrderedDict[str, Radiographs] = OrderedDict()
-        on_cpu = device == "cpu"
         self.welcome = codec.Welcome(
             worker=f"{host_socket.gethostname()}/{uuid.uuid4().hex[:8]}",
             device=describe(device, threads),
-            range_pixels=threads * _CPU_RANGE_PIXELS_PER_THREAD if on_cpu else _GPU_RANGE_PIXELS,
             ports=[],
         )
 

@@ -25,7 +25,6 @@ class Welcome(BaseModel):
     type: Literal["welcome"] = "welcome"
     worker: str
     device: str
-    range_pixels: int = Field(ge=1)
     ports: list[Annotated[int, Field(ge=1, le=65535)]] = Field(max_length=1024)
 
 

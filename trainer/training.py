@@ -11,6 +11,7 @@ import lightning
 import torch
 from lightning.pytorch.callbacks import Callback, EarlyStopping, TQDMProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
+from torch.utils.data import DataLoader
 
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.files import write_bytes
@@ -33,10 +34,8 @@ class Run:
     def __init__(self, stream: TupleStream) -> None:
         self._stream = stream
         recipe = stream.recipe
-        tuples, most = (
-            recipe.training.validation_tuples,
-            _MAX_VALIDATION_BYTES // tuple_bytes(recipe),
-        )
+        tuples = recipe.training.validation_tuples
+        most = _MAX_VALIDATION_BYTES // tuple_bytes(recipe)
         if tuples > most:
             raise InputError(
                 f"training.validation_tuples = {tuples}: they are kept in memory, "
@@ -63,7 +62,9 @@ class Run:
             with warnings.catch_warnings():
                 # Its advice on loaders, logging intervals and GPUs is for those who set those up.
                 warnings.filterwarnings("ignore", module="lightning")
-                self._trainer(folder).fit(lesson, val_dataloaders=_Batches(self.validation))
+                # Lightning would take a plain list for a list of loaders.
+                validation = DataLoader[Any](self.validation, batch_size=None)  # type: ignore[arg-type]
+                self._trainer(folder).fit(lesson, val_dataloaders=validation)
         except torch.OutOfMemoryError:
             raise DeviceError(
                 f"the GPU is out of memory at training.batch_size = {settings.batch_size}; lower it"
@@ -108,19 +109,6 @@ class Run:
             enable_checkpointing=False,
             enable_model_summary=False,
         )
-
-
-class _Batches:
-    """Lightning would take a list for a list of loaders."""
-
-    def __init__(self, batches: list[Any]) -> None:
-        self._batches = batches
-
-    def __iter__(self) -> Any:
-        return iter(self._batches)
-
-    def __len__(self) -> int:
-        return len(self._batches)
 
 
 class _Bar(TQDMProgressBar):

@@ -60,7 +60,7 @@ def test_hello_is_the_bytes_in_the_spec(ask, service):
     hello = bytes.fromhex("82 a7 76657273696f6e 01 a4 74797065 a5 68656c6c6f")
     assert codec.encode(codec.Hello()) == hello
     welcome, _ = ask(hello)
-    assert set(welcome) == {"version", "type", "worker", "device", "range_pixels", "ports"}
+    assert set(welcome) == {"version", "type", "worker", "device", "ports"}
     assert [f"tcp://127.0.0.1:{port}" for port in welcome["ports"]] == service.endpoints
 
 
@@ -199,17 +199,17 @@ def peer(path, replies):
     ],
 )
 def test_a_faulty_worker_gives_an_error_and_no_tuple(tmp_path_factory, tiny, fault, error, message):
-    welcome = codec.Welcome(worker="w", device="cpu", range_pixels=10**6, ports=[])
-    good = codec.encode_tuples(0, empty_batch(tiny, 2))
+    welcome = codec.Welcome(worker="w", device="cpu", ports=[])
+    good = codec.encode_tuples(0, empty_batch(tiny, 1))
     replies = {
         "silence": [],
-        "other indices": [codec.encode_tuples(9, empty_batch(tiny, 2))],
-        "short frame": [[*good[:-1], b"x"]],
+        "other indices": [codec.encode_tuples(9, empty_batch(tiny, 1))],
+        "short frame": [[*good[:-1], b"xy"]],
         "crash": [[codec.encode(codec.Failure(cause="worker", message="out of memory"))]],
     }[fault]
     path = tmp_path_factory.mktemp("s") / "s"
     with peer(path, [[codec.encode(welcome)], *replies]) as endpoints:
-        _, opened = fetch(tiny, endpoints, [(0, 2)], timeout_s=0.5)
+        _, opened = fetch(tiny, endpoints, [(0, 1)], timeout_s=0.5)
         with opened as batches, pytest.raises(error, match=message):
             next(batches)
 
