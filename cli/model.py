@@ -28,12 +28,17 @@ def model(
         str | None, Option(metavar="NAME", help="The starter recipe's defect, such as void.")
     ] = None,
     median: Annotated[int, Option(min=1, max=7, help="The median filter's side in voxels.")] = 3,
+    air: Annotated[
+        bool | None,
+        Option("--air/--no-air", help="Whether the darkest class is air; by default, checked."),
+    ] = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Segment a reconstructed volume into an object model, with a starter recipe beside it."""
     from xrayfeed.generator.models.segmentation import default_names, segment
     from xrayfeed.generator.models.starter import starter_recipe
+    from xrayfeed.generator.models.thresholds import MAX_CLASSES
     from xrayfeed.generator.models.volumes import read_volume
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_existing, write_bytes
@@ -48,7 +53,9 @@ def model(
     given_mm = _sides_mm(voxel_mm) if voxel_mm else None
     names = [name.strip() for name in (materials or "").split(",") if name.strip()]
     if len(names) == 1 and names[0].isdecimal():
-        names = default_names(min(int(names[0]), 99))
+        if not 1 <= int(names[0]) < MAX_CLASSES:
+            raise InputError(f"--materials takes 1 to {MAX_CLASSES - 1}, or names; got {materials}")
+        names = default_names(int(names[0]))
 
     grey, stated_mm = read_volume(volume)
     sides_mm = given_mm or stated_mm
@@ -61,7 +68,7 @@ def model(
     if missing or not sides_mm:
         raise InputError(f"{volume}: " + "; and ".join(missing))
 
-    made = segment(grey, sides_mm, names, mu_per_mm, median)
+    made = segment(grey, sides_mm, names, mu_per_mm, median, air)
     text = starter_recipe(made, output.name, defect)
     made.save(output)
     write_bytes(recipe, text.encode())
@@ -78,6 +85,11 @@ def model(
         *options.table([("material", "mu_per_mm", "volume_mm3"), *rows]),
         f"Wrote {recipe}. Next: xrayfeed preview {shlex.quote(str(recipe))}",
     ]
+    if len(found) == 1:
+        lines.append(
+            "It has one material and no voids, so the recipe has no defect to train on. "
+            "--median 1 keeps details of a voxel or two, and --materials 2 forces a split."
+        )
     options.report(result | {"shape": made.labels.shape, "voxel_mm": sides_mm}, lines, as_json)
 
 

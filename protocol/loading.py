@@ -72,6 +72,8 @@ def to_toml(recipe: Recipe) -> str:
 def _read(path: Path) -> Recipe:
     if not path.is_file():
         path = preset_path(str(path))
+    if path.suffix.lower() == ".npz":
+        raise InputError(f"{path} is a model; give its recipe, such as {path.with_suffix('.toml')}")
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is over 1 MiB, so it is no recipe; give a TOML file")
     try:

@@ -42,7 +42,8 @@ from xrayfeed.trainer import TupleStream
 imported_s = time.perf_counter()
 with TupleStream("avocado", 32, device="{device}", workers={workers}) as stream:
     next(iter(stream))["image"].cpu()
-    print(f"{{time.perf_counter() - imported_s:.1f}} s, after {{imported_s - began_s:.1f}} s of imports")
+    waited_s = time.perf_counter() - imported_s
+print(f"{{waited_s:.1f}} s, after {{imported_s - began_s:.1f}} s of imports")
 """
 
 

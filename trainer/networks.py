@@ -38,6 +38,23 @@ class Network(nn.Module):
         self.body = (_segmenter if self.segments else _classifier)(recipe, pretrained)
         self.to(memory_format=torch.channels_last)
 
+    def check_image_size(self) -> None:
+        """Some architectures take only one size of image, or only large ones."""
+        scanner, training = self.recipe.scanner, self.recipe.training
+        sizes = {(scanner.rows, scanner.columns)}
+        sizes |= {(scanner.columns, scanner.rows)} if training.quarter_turns else set()
+        try:
+            with torch.no_grad():
+                for size in sizes:
+                    self.eval()(torch.zeros(1, 1, *size))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            name = training.network + (f" with {training.decoder}" if self.segments else "")
+            raise InputError(
+                f"training.network: {name} cannot take images of {scanner.rows} x "
+                f"{scanner.columns} ({error}); choose another, such as resnet18 with unet"
+            ) from None
+        self.train()
+
     def standardise_like(self, images: list[torch.Tensor]) -> None:
         pixels = sum(batch.numel() for batch in images)
         mean = sum(float(batch.sum()) for batch in images) / pixels

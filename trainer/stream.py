@@ -65,11 +65,15 @@ class TupleStream(IterableDataset[Tensors]):
         """Go on from where the stream stands. Ranks and DataLoader workers take turns."""
         share = own_share()
         offset, stride = share.turn * self.batch_size, share.turns * self.batch_size
-        starts = range(self._position.read(share) + offset, INDEX_END - stride, stride)
-        with closing(self._deliver((start, self.batch_size) for start in starts)) as batches:
-            for start, batch in batches:
-                self._position.write(share, start - offset + stride)
-                yield batch
+        while (first := self._position.read(share)) < INDEX_END - stride:
+            starts = range(first + offset, INDEX_END - stride + offset, stride)
+            with closing(self._deliver((start, self.batch_size) for start in starts)) as batches:
+                for start, batch in batches:
+                    self._position.write(share, start - offset + stride)
+                    yield batch
+                    # Another iterator, or a loaded state, has moved the stream.
+                    if self._position.read(share) != start - offset + stride:
+                        break
 
     def take(self, start: int, count: int) -> Generator[Tensors, None, None]:
         """The batches of just these indices. It does not move the stream."""
@@ -93,7 +97,7 @@ class TupleStream(IterableDataset[Tensors]):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration begin where the saved stream stood."""
+        """Go on from where the saved stream stood."""
         own = self.state_dict()
         for key in ("version", "recipe", "seed"):
             if state.get(key) != own[key]:

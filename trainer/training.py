@@ -43,6 +43,7 @@ class Run:
             )
         torch.manual_seed(stream.seed)
         self._network = Network(recipe, recipe.training.pretrained)
+        self._network.check_image_size()
         self._augmentation = Augmentation(recipe)
         self.validation = [
             {name: tensor.cpu() for name, tensor in batch.items()}

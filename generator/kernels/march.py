@@ -26,8 +26,8 @@ from xrayfeed.generator.kernels.vectors import (
 from xrayfeed.generator.kernels.waves import sin_turns
 from xrayfeed.protocol.layout import Array
 
-# A voxel is looked up this far ahead on each axis, in voxels: more than float32 loses on the longest
-# piece in the largest volume. So every step leaves its voxel, also when it runs along a face.
+# Voxels are looked up this far ahead on each axis: more than float32 loses on the longest piece in
+# the largest volume. So every step leaves its voxel, also when it runs along a face.
 _LOOK_AHEAD = 2.0**-9
 _LONGEST_PIECE = 1024
 _HUGE = 1e30

@@ -38,7 +38,9 @@ class ObjectModel:
 
     def __post_init__(self) -> None:
         check_shape(self.labels.shape)
-        if len(self.voxel_mm) != 3 or not all(0 < side < math.inf for side in self.voxel_mm):
+        if np.shape(self.voxel_mm) != (3,) or not all(
+            0 < side < math.inf for side in self.voxel_mm
+        ):
             raise InputError(f"voxel_mm must be three positive sizes, got {self.voxel_mm}")
         names = [name.lower() for name, _ in self.materials]
         if not 1 <= len(names) <= MAX_MATERIALS or len(set(names)) < len(names):

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from scipy import ndimage, signal
-from skimage.filters import threshold_multiotsu
+from scipy import ndimage
 
 from xrayfeed.generator.kernels.cpu import core_count
 from xrayfeed.generator.models.model import Material, ObjectModel, bounding_box
+from xrayfeed.generator.models.thresholds import MAX_CLASSES, Histogram
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.progress import tracked
 
 VOID = "void"
-# Multi-Otsu tries every set of thresholds, so each further one takes sixty times as long.
-MAX_FOUND_MATERIALS = 4
-_BINS = 256
-_RAREST_PEAK = 1e-6
 _SLAB = 16
 _SPECK_VOXELS = 64
 # A radiograph of an object whose optical depth is outside this range shows nothing.
 _PLAUSIBLE_DEPTH = (0.01, 30)
+# A darkest class further from 0 than this share of the main material may not be air.
+_AIR_LIKE = 0.25
+# A bright part with less of the volume than this may be an inclusion, and not the object.
+_SMALL_SHARE = 0.02
 
 
 def segment(
@@ -30,42 +30,57 @@ def segment(
     names: Sequence[str] = (),
     main_mu_per_mm: float | None = None,
     median: int = 3,
+    air: bool | None = None,
 ) -> ObjectModel:
     """Label a volume, and crop it to the object.
 
     `names` are the materials from least to most dense; without them, their number is estimated.
     Grey values are taken to be in 1/mm, unless `main_mu_per_mm` gives the attenuation of the
-    material with the largest volume; the background is then 0.
+    material with the largest volume. `air` says whether the darkest class is air; if it is None,
+    that is assumed unless the volume speaks against it.
     """
-    if len(names) > MAX_FOUND_MATERIALS or VOID in (name.lower() for name in names):
-        raise InputError(f"name at most {MAX_FOUND_MATERIALS} materials; {VOID} is found by itself")
-    labels = _threshold(_median(grey, median), len(names))
+    if len(names) >= MAX_CLASSES or VOID in (name.lower() for name in names):
+        raise InputError(f"name at most {MAX_CLASSES - 1} materials; {VOID} is found by itself")
+    has_air = air is not False
+    labels, scanned = _threshold(grey, median, len(names), has_air)
     _drop_specks(labels)
     names = list(names) or default_names(int(labels.max()))
-    count = len(names)
-    box = bounding_box(labels)
+    solids, box = len(names), bounding_box(labels)
     voids = labels[box] == 0 if _is_cut_out(labels) else _enclosed(labels[box] == 0)
-    if voids.any():
-        labels[box][voids] = count + 1
+    if (voids := voids & scanned[box[1:]]).any():
+        labels[box][voids] = solids + 1
         names.append(VOID)
 
     voxels, sums = np.zeros((2, len(names) + 1))
     for plane, values in zip(labels, grey, strict=True):
-        voxels += np.bincount(plane.ravel(), minlength=len(voxels))
-        sums += np.bincount(plane.ravel(), values.ravel(), minlength=len(voxels))
+        voxels += np.bincount(plane[scanned], minlength=len(voxels))
+        sums += np.bincount(plane[scanned], values[scanned], minlength=len(voxels))
     means = sums / np.maximum(voxels, 1)
-    main = 1 + int(voxels[1 : count + 1].argmax())
-    if main_mu_per_mm is None:
-        width_mm = float(max(np.multiply(labels[box].shape, voxel_mm)))
-        if not _PLAUSIBLE_DEPTH[0] < means[main] * width_mm < _PLAUSIBLE_DEPTH[1]:
-            raise InputError(
-                f"a grey value of {means[main]:.4g} cannot be an attenuation in 1/mm for an object "
-                f"of {width_mm:.4g} mm; give the main material's attenuation with --mu-per-mm"
-            )
+    main = 1 + int(voxels[1 : solids + 1].argmax())
+    # Where the object fills the volume, only its voids show what air looks like.
+    air_grey = 0 if not has_air else means[0] if voxels[0] else means[-1]
+    is_offset = abs(air_grey) > _AIR_LIKE * means[main]
+    if (
+        air is None
+        and is_offset
+        and air_grey > 0
+        and voxels[1:].sum() < _SMALL_SHARE * voxels.sum()
+    ):
+        raise InputError(
+            f"nearly all of the volume has the grey value {air_grey:.4g}; pass --air if that is "
+            "air, or --no-air if it is the object's own material"
+        )
+    if main_mu_per_mm is not None:
+        means = (means - air_grey) * main_mu_per_mm / (means[main] - air_grey)
     else:
-        # Where the object fills the volume, only its voids show what empty looks like.
-        empty = means[0] if voxels[0] else means[-1]
-        means = (means - empty) * main_mu_per_mm / (means[main] - empty)
+        width_mm = float(max(np.multiply(labels[box].shape, voxel_mm)))
+        plausible = _PLAUSIBLE_DEPTH[0] < means[main] * width_mm < _PLAUSIBLE_DEPTH[1]
+        if not plausible or (is_offset and voxels[0]):
+            raise InputError(
+                f"grey values of {air_grey:.4g} for air and {means[main]:.4g} for an object of "
+                f"{width_mm:.4g} mm cannot be an attenuation in 1/mm; give the main material's "
+                "with --mu-per-mm"
+            )
     materials = (Material(n, max(float(mu), 0)) for n, mu in zip(names, means[1:], strict=True))
     return ObjectModel(labels[box], voxel_mm, tuple(materials))
 
@@ -88,48 +103,30 @@ def _median(grey: Array, size: int) -> Array:
     return smooth
 
 
-def _threshold(smooth: Array, materials: int) -> Array:
-    low, high = float(smooth.min()), float(smooth.max())
-    counts, edges = np.histogram(smooth, _BINS, (low, high))
-    levels = int(np.count_nonzero(counts))
-    if levels <= max(materials, 1):
-        raise InputError(
-            f"after the median filter the volume has {levels} grey levels, too few for "
-            f"{max(materials, 1)} materials and a background; name fewer, or pass --median 1"
-        )
-    cuts = _cuts_between_peaks(counts, min(levels - 1, 3))[: materials or None]
-    if len(cuts) < max(materials, 1):
-        cuts = _otsu_cuts(counts, max(materials, 1))
-    labels = np.zeros(smooth.shape, np.uint8)
-    for cut in cuts:
-        labels += smooth >= edges[cut]
-    return labels
+def _threshold(grey: Array, median: int, materials: int, has_air: bool) -> tuple[Array, Array]:
+    """Labels, and which (y, x) places were reconstructed at all."""
+    smooth, scanned = _median(grey, median), _field_of_view(grey)
+    histogram = Histogram(smooth if scanned.all() else smooth[:, scanned])
+    if has_air and histogram.peaks == 1 and not scanned.all():
+        # The circle is the object's own outline.
+        histogram, scanned = Histogram(smooth), np.ones_like(scanned)
+    classes = materials + has_air if materials else max(histogram.peaks, 1 + has_air)
+    labels = np.full(smooth.shape, not has_air, np.uint8)
+    for threshold in histogram.thresholds(classes):
+        labels += smooth >= threshold
+    labels *= scanned
+    return labels, scanned
 
 
-def _otsu_cuts(counts: Array, materials: int) -> list[int]:
-    """The first bin of each material."""
-    filled = np.flatnonzero(counts)
-    lasts = threshold_multiotsu(classes=materials + 1, hist=(counts, np.arange(_BINS)))
-    # Otsu cannot tell the bins of an empty stretch apart; its middle is the safest.
-    return [int(last + 1 + filled[filled > last][0]) // 2 for last in lasts]
-
-
-def _cuts_between_peaks(counts: Array, most: int) -> list[int]:
-    """Those of Otsu's cuts that part two peaks of the histogram, the clearest first.
-
-    Otsu splits noise or blurred edges as readily as materials, and may find a rare material only
-    when it is given classes to spare.
-    """
-    density = ndimage.gaussian_filter1d(counts / counts.sum(), 3) + _RAREST_PEAK
-    padded = np.log2(np.pad(density, 1, constant_values=_RAREST_PEAK))
-    peaks = signal.find_peaks(padded, prominence=1)[0] - 1
-    by_gap: dict[int, int] = {}
-    for materials in range(1, most + 1):
-        for cut in _otsu_cuts(counts, materials):
-            gap = int(np.searchsorted(peaks, cut))
-            if 0 < gap < len(peaks) and 2 * density[cut] < density[peaks[gap - 1 : gap + 1]].min():
-                by_gap.setdefault(gap, cut)
-    return list(by_gap.values())[:MAX_FOUND_MATERIALS]
+def _field_of_view(grey: Array) -> Array:
+    """Many reconstructions fill the corners, outside the scanned circle, with one value."""
+    y, x = (np.linspace(-1, 1, side) for side in grey.shape[1:])
+    radius = np.hypot(y[:, None], x)
+    filled = (grey.min(axis=0) == grey[0, 0, 0]) & (grey.max(axis=0) == grey[0, 0, 0])
+    if min(filled.shape) > 16 and filled[radius > 1.1].all() and not filled[radius < 0.85].any():
+        # The median filter mixes the fill into the circle's rim.
+        return ~np.asarray(ndimage.binary_dilation(filled & (radius >= 0.85), iterations=2))
+    return np.ones_like(filled)
 
 
 def _drop_specks(labels: Array) -> None:

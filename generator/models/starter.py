@@ -18,6 +18,10 @@ _MAGNIFICATION = 1.5
 # Room for the largest scale, the shear and the cone.
 _MARGIN = 1.35
 _MAX_PIXELS = 512
+_MAX_SIZE_MM = 5000
+_MAX_VOXEL_MM = 50
+# The first is taken at which two objects fit.
+_OBJECT_SCALES = ([0.7, 1.4], [0.5, 1.0])
 # Less void than this is taken for specks of noise.
 _LEAST_VOID_FRACTION = 1e-3
 
@@ -60,7 +64,7 @@ _OBJECTS = """
 material = {material}
 host = {host}
 counts = [0, 1, 2]  # one class each
-scale = [0.7, 1.4]
+scale = {scale}
 shear = [-0.2, 0.2]
 rotation_deg = [-180, 180]
 """
@@ -95,8 +99,8 @@ def starter_recipe(model: ObjectModel, file_name: str, defect: str | None = None
     if not hosts:
         return _recipe(model, file_name, "")
     pair = {"material": _quoted(defect), "host": _quoted(max(hosts, key=fractions.__getitem__))}
-    if defect != VOID:
-        text = _recipe(model, file_name, _OBJECTS.format(**pair))
+    for scale in _OBJECT_SCALES if defect != VOID else ():
+        text = _recipe(model, file_name, _OBJECTS.format(**pair, scale=scale))
         with suppress(InputError):
             Sampler(parse_recipe(tomllib.loads(text), "the starter recipe"), [model])
             return text
@@ -110,6 +114,8 @@ def starter_recipe(model: ObjectModel, file_name: str, defect: str | None = None
 def _recipe(model: ObjectModel, file_name: str, defect: str) -> str:
     z_mm, y_mm, x_mm = np.multiply(model.labels.shape, model.voxel_mm)
     width_mm, size_mm = math.hypot(y_mm, x_mm), max(z_mm, y_mm, x_mm)
+    if size_mm > _MAX_SIZE_MM or min(model.voxel_mm) > _MAX_VOXEL_MM:
+        raise InputError(f"the object would be {size_mm / 1000:.3g} m wide; --voxel-mm is in mm")
     # Shear lifts a flat object's rim by a tenth of its width.
     field_mm = _MARGIN * _MAGNIFICATION * np.array([z_mm + 0.15 * width_mm, width_mm])
     pixel_mm = max(_MAGNIFICATION * min(model.voxel_mm), field_mm.max() / _MAX_PIXELS)

@@ -44,6 +44,7 @@ SHAPE = np.dtype(
     [
         ("volume", VOLUME),
         ("centre_mm", "f8", 3),
+        ("volume_mm3", "f8"),
         ("first_probe", "i8"),
         ("probes", "i8"),
         ("probe_half_mm", "f8", 3),
@@ -140,6 +141,7 @@ class _Builder:
             shape["volume"] = self.atlas.add(mask * np.uint8(label), bits, voxel_mm, -half_mm)
             shape["centre_mm"] = body["box_mm"][0] + low_mm + half_mm
             shape["first_probe"] = sum(map(len, self.probes_mm))
+            shape["volume_mm3"] = sizes[number] * voxel_mm.prod()
             shape["probes"] = len(cells)
             shape["probe_half_mm"] = side / 2 * voxel_mm
             self.probes_mm.append((cells + 0.5) * side * voxel_mm - half_mm)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from xrayfeed.generator.kernels.records import SCENE
+from xrayfeed.generator.scenes.library import Library
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipe import MAX_CLASSES, MAX_RAYS_PER_SIDE, Affine, Recipe
 from xrayfeed.protocol.values import AXES, Spans
@@ -18,6 +19,7 @@ _SCANNER_SPANS = (
     "row_offset_mm",
     "column_offset_mm",
 )
+_RAY_SPACING_PER_OBJECT = 0.7
 ANYWHERE, NEAR_SCANNED, SCANNED = range(3)
 
 PLAN = np.dtype(
@@ -77,11 +79,11 @@ def make_plan(recipe: Recipe) -> Array:
     return plans
 
 
-def blank_scene(recipe: Recipe, plan: np.void, bodies: Array) -> Array:
+def blank_scene(recipe: Recipe, plan: np.void, library: Library) -> Array:
     """A scene holding what is the same for every tuple."""
     scene = np.zeros(1, SCENE)
     scene["pixel_mm"] = recipe.scanner.pixel_mm
-    scene["rays_per_side"] = recipe.scanner.rays_per_side or _rays_per_side(recipe, bodies)
+    scene["rays_per_side"] = recipe.scanner.rays_per_side or _rays_per_side(recipe, library)
     if noise := recipe.noise:
         scene["photons_per_count"] = noise.photons_per_count
         scene["sigma_count"] = noise.sigma_count
@@ -96,12 +98,16 @@ def blank_scene(recipe: Recipe, plan: np.void, bodies: Array) -> Array:
     return scene
 
 
-def _rays_per_side(recipe: Recipe, bodies: Array) -> int:
-    """Enough for about one ray a voxel, so that thin structures cannot fall between rays."""
-    scanner = recipe.scanner
+def _rays_per_side(recipe: Recipe, library: Library) -> int:
+    """Enough that neither a voxel nor the smallest foreign object can fall between rays."""
+    scanner, scale = recipe.scanner, _per_axis(recipe.deformation.scale)
     pixel_mm = scanner.pixel_mm * scanner.source_object_mm[1] / scanner.source_detector_mm[0]
-    scale = _per_axis(recipe.deformation.scale).mean(axis=1).min()
-    return int(np.clip(round(pixel_mm / (scale * bodies["voxel_mm"].min())), 1, MAX_RAYS_PER_SIDE))
+    side = round(pixel_mm / (scale.mean(axis=1).min() * library.bodies["voxel_mm"].min()))
+    if objects := recipe.foreign_objects:
+        least_scale = scale.min() * _per_axis(objects.scale).min()
+        least_mm = least_scale * np.cbrt(library.shapes["volume_mm3"].min())
+        side = max(side, np.ceil(pixel_mm / (_RAY_SPACING_PER_OBJECT * least_mm)))
+    return int(np.clip(side, 1, MAX_RAYS_PER_SIDE))
 
 
 def _per_axis(spans: Spans) -> Array:

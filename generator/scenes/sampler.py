@@ -43,7 +43,7 @@ class Sampler:
         self.library = build_library(recipe, models)
         self._recipe = recipe
         self._plans = make_plan(recipe)
-        self._blank = blank_scene(recipe, self._plans[0], self.library.bodies)
+        self._blank = blank_scene(recipe, self._plans[0], self.library)
         self._check()
 
     def sample(self, seed: int, start: int, count: int) -> tuple[Array, Array]:
@@ -89,7 +89,8 @@ class Sampler:
                     f"region_removal.classes[{worst}].fraction = {list(classes[worst].fraction)} "
                     f"cannot be met with {classes[worst].cells} cells: object.models[{number}] has "
                     f"a fraction of {body['region_fraction']:.3g} {recipe.region_removal.material} "
-                    "in all; ask for less than that, widen the range, or use more cells"
+                    "in all, of which only what is in view counts; ask for less, widen the range, "
+                    "use more cells, or get more of the object onto the detector"
                 )
 
 

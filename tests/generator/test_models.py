@@ -9,7 +9,7 @@ import SimpleITK
 import tifffile
 from scipy import ndimage
 
-from support.shapes import ball
+from support.shapes import ball, centres_mm
 from xrayfeed.generator.models.builtin import builtin_model
 from xrayfeed.generator.models.model import Material, ObjectModel, bounding_box
 from xrayfeed.generator.models.segmentation import segment
@@ -117,6 +117,35 @@ def test_noise_is_neither_a_second_material_nor_part_of_the_object():
     assert model.labels.shape == pytest.approx((50, 60, 60), abs=1.5)
     with pytest.raises(InputError, match="1 grey levels"):
         segment(np.zeros(SHAPE), VOXEL_MM)
+
+
+def test_hounsfield_units_are_not_taken_for_attenuations(scan):
+    units = scan[0] / 0.037 * 1000.3 - 1000
+    with pytest.raises(InputError, match=r"-\d+.* for air.*--mu-per-mm"):
+        segment(units, VOXEL_MM)
+    stone = segment(units, VOXEL_MM, main_mu_per_mm=0.037).materials[1]
+    assert stone.mu_per_mm == pytest.approx(0.073, abs=0.004)
+
+
+@pytest.mark.parametrize("names", [(), ("clay", "stone")])
+def test_a_volume_with_no_air_is_asked_about(names):
+    grey = 100 + 150.0 * ball(SHAPE, VOXEL_MM, 3) + np.random.default_rng(2).normal(0, 3, SHAPE)
+    with pytest.raises(InputError, match=r"grey value (100|99.9).*--no-air"):
+        segment(grey, VOXEL_MM, names, 0.06)
+    model = segment(grey, VOXEL_MM, names, 0.06, air=False)
+    assert [m.mu_per_mm for m in model.materials] == pytest.approx([0.06, 0.15], rel=0.03)
+    assert model.labels.all() and model.labels.shape == SHAPE
+    assert len(segment(grey, VOXEL_MM, (), 0.06, air=True).materials) == 1
+
+
+def test_the_fill_around_a_round_field_of_view_is_no_material():
+    shape = (40, 80, 80)
+    _, y, x = centres_mm(shape, 1)
+    circle, noise = np.hypot(y, x) < 40, np.random.default_rng(3).normal(0, 500, shape)
+    part = segment((8000 + 22000.0 * ball(shape, 1, 15) + noise) * circle, (1, 1, 1), (), 0.06)
+    assert part.volumes_mm3() == pytest.approx([4 / 3 * np.pi * 15**3], rel=0.02)
+    rod = segment((30000 + noise) * circle, (1, 1, 1), (), 0.06)
+    assert rod.volumes_mm3() == pytest.approx([40 * np.pi * 40**2], rel=0.02)
 
 
 def test_every_way_of_saving_a_volume_reads_the_same(scan, tmp_path):

@@ -81,11 +81,18 @@ def test_basic_modification_only_removes_objects_from_each_of_its_models():
         assert len(np.unique(images, axis=0)) == expected
 
 
+def test_objects_smaller_than_a_pixel_are_all_met():
+    changes = {"foreign_objects.counts": [1, 2], "foreign_objects.scale": [0.1, 0.15]}
+    batch = Radiographs(load_recipe("demo", changes)).generate(0, 0, 96)
+    assert batch["mask"].any(axis=(1, 2, 3)).all()
+    assert list(np.bincount(batch["label"])) == [48, 48]
+
+
 def test_object_size_does_not_give_the_class_away():
     scenes, parts = Radiographs(coarse("clay"), "cpu").sampler.sample(0, 0, 30_000)
-    sizes = 1 / np.linalg.det(parts["to_voxels"][:, 1][scenes["part_count"] > 1])
-    alone = scenes["part_count"][scenes["part_count"] > 1] == 2
-    assert stats.ks_2samp(sizes[alone], sizes[~alone]).pvalue > 1e-3
+    alone = np.linalg.det(parts["to_voxels"][scenes["part_count"] == 2, 1])
+    paired = np.linalg.det(parts["to_voxels"][scenes["part_count"] == 3, 1:])
+    assert stats.ks_2samp(alone, paired.ravel()).pvalue > 1e-3
 
 
 def test_attenuation_varies_per_material_within_its_range():

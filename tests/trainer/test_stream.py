@@ -79,6 +79,19 @@ def test_a_data_loader_repeats_no_tuple_within_or_across_epochs(tiny, workers, c
     assert len({*epochs[0], *epochs[1], *after}) == 24 + 24 + 6
 
 
+def test_two_iterators_repeat_no_tuple(tiny):
+    stream = TupleStream(tiny, 1, workers=0)
+    pairs = islice(zip(stream, stream, strict=True), 3)
+    assert [int(batch["index"]) for pair in pairs for batch in pair] == list(range(6))
+
+
+def test_the_stream_ends_at_the_last_index(tiny):
+    indices = [
+        batch["index"].tolist() for batch in TupleStream(tiny, 2, workers=0, start=2**63 - 5)
+    ]
+    assert indices == [[2**63 - 5, 2**63 - 4], [2**63 - 3, 2**63 - 2]]
+
+
 def test_ranks_take_turns(tiny, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
     seen = []

@@ -119,6 +119,7 @@ def test_scores_against_a_count_by_hand(tiny):
     [
         ({"training.network": "efficientnet-b4"}, "timm model, such as efficientnet_b4"),
         ({"training.task": "segment", "training.decoder": "vnet"}, "allowed: unet"),
+        ({"training.network": "test_vit"}, "test_vit cannot take images of 24 x 31"),
         ({"foreign_objects": None}, "no defect to learn"),
         ({"foreign_objects.counts": [1]}, "one class"),
         ({"training.shift_pixels": 20}, "a quarter of the image, 6"),
