@@ -125,8 +125,8 @@ def _field_of_view(grey: Array) -> Array:
     filled = (grey.min(axis=0) == grey[0, 0, 0]) & (grey.max(axis=0) == grey[0, 0, 0])
     if min(filled.shape) > 16 and filled[radius > 1.1].all() and not filled[radius < 0.85].any():
         # The median filter mixes the fill into the circle's rim.
-        return ~np.asarray(ndimage.binary_dilation(filled & (radius >= 0.85), iterations=2))
-    return np.ones_like(filled)
+        return np.asarray(~ndimage.binary_dilation(filled, iterations=2))
+    return np.ones(filled.shape, bool)
 
 
 def _drop_specks(labels: Array) -> None:

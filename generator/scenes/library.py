@@ -135,7 +135,9 @@ class _Builder:
             half_mm = np.array(mask.shape[::-1]) / 2 * voxel_mm
             low_mm = (_low_corner(around) + _low_corner(boxes[number - 1])) * voxel_mm
             side = min(math.ceil(max(mask.shape) / 8), widest_probe)
-            cells = np.unique(np.argwhere(mask)[:, ::-1] // side, axis=0)
+            # About cubic in mm, since a probe turns with its object.
+            sides = np.maximum(side * voxel_mm.min() / voxel_mm, 1).round()
+            cells = np.unique(np.argwhere(mask)[:, ::-1] // sides, axis=0)
             shape = np.zeros((), SHAPE)
             bits, label = int(body["label_bits"]), body["object_label"]
             shape["volume"] = self.atlas.add(mask * np.uint8(label), bits, voxel_mm, -half_mm)
@@ -143,8 +145,8 @@ class _Builder:
             shape["first_probe"] = sum(map(len, self.probes_mm))
             shape["volume_mm3"] = sizes[number] * voxel_mm.prod()
             shape["probes"] = len(cells)
-            shape["probe_half_mm"] = side / 2 * voxel_mm
-            self.probes_mm.append((cells + 0.5) * side * voxel_mm - half_mm)
+            shape["probe_half_mm"] = sides / 2 * voxel_mm
+            self.probes_mm.append((cells + 0.5) * sides * voxel_mm - half_mm)
             self.shapes.append(shape)
 
 

@@ -119,8 +119,12 @@ def test_a_four_voxel_object_has_its_thickness(recipe_of, device, as_object):
     batch = Radiographs(recipe_of(labels, 0.25, changes), device).generate(0, 0, 32)
     volumes_mm3 = batch["thickness_mm"].sum(axis=(1, 2, 3)) * 0.125**2
     assert volumes_mm3.mean() == pytest.approx(1, rel=0.01)
-    # Cauchy: a convex body's mean chord is 4 V / S.
-    assert batch["thickness_mm"][batch["mask"] > 0].mean() == pytest.approx(4 / 6, rel=0.05)
+
+    slanted = {"deformation": None, "scanner.angle_deg": 31, "scanner.tilt_deg": 17}
+    changes = {key: value for key, value in changes.items() if not key.startswith("deformation")}
+    centred = recipe_of(np.roll(labels, (-12, 18, -3), (0, 1, 2)), 0.25, changes | slanted)
+    thickness_mm = Radiographs(centred, device).generate(0, 0, 1)["thickness_mm"][0, 0]
+    assert thickness_mm == pytest.approx(box_chords_mm(centred.scanner, np.full(3, 0.5)), abs=0.005)
 
 
 def test_no_single_voxel_is_stepped_over(recipe_of, device):
@@ -207,7 +211,7 @@ def test_the_central_slice_matches_astras_fan_projector(fruit, device, angle_deg
         mu[94, ::-1], astra.create_projector("line_fanflat", geometry, grid)
     )
     # Both trace square voxels exactly.
-    assert relative_l2(path_mm(recipe, device)[95] * 0.01, theirs) < 1e-3
+    assert relative_l2(path_mm(recipe, device)[95] * 0.01, theirs) < 2e-4
 
 
 def test_the_whole_cone_matches_astra(fruit, gpu):
