@@ -91,6 +91,10 @@ def test_two_generators_feed_a_trainer_that_leaves_its_run_on_the_host(compose, 
     for name in ("preview.png", "best.safetensors", "last.safetensors"):
         assert (folder / name).stat().st_uid == OWNER
 
+    command = ["evaluate", f"runs/{folder.name}", "--endpoint", "generator", "--json"]
+    scored = compose("run", "--rm", "-T", "trainer", *command, stdout=subprocess.PIPE)
+    assert json.loads(scored.stdout)["accuracy"] >= 0.8
+
 
 def test_the_gpu_variant_builds_and_will_not_fall_back_to_the_cpu(compose):
     files = ["-f", "compose.yaml", "-f", "compose.gpu.yaml"]

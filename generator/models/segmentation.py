@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -51,42 +52,64 @@ def segment(
         labels[box][voids] = solids + 1
         names.append(VOID)
 
-    voxels, sums = np.zeros((2, len(names) + 1))
-    for plane, values in zip(labels, grey, strict=True):
-        voxels += np.bincount(plane[scanned], minlength=len(voxels))
-        sums += np.bincount(plane[scanned], values[scanned], minlength=len(voxels))
-    means = sums / np.maximum(voxels, 1)
-    main = 1 + int(voxels[1 : solids + 1].argmax())
-    # Where the object fills the volume, only its voids show what air looks like.
-    air_grey = 0 if not has_air else means[0] if voxels[0] else means[-1]
-    is_offset = abs(air_grey) > _AIR_LIKE * means[main]
-    if (
-        air is None
-        and is_offset
-        and air_grey > 0
-        and voxels[1:].sum() < _SMALL_SHARE * voxels.sum()
-    ):
-        raise InputError(
-            f"nearly all of the volume has the grey value {air_grey:.4g}; pass --air if that is "
-            "air, or --no-air if it is the object's own material"
-        )
-    if main_mu_per_mm is not None:
-        means = (means - air_grey) * main_mu_per_mm / (means[main] - air_grey)
-    else:
-        width_mm = float(max(np.multiply(labels[box].shape, voxel_mm)))
-        plausible = _PLAUSIBLE_DEPTH[0] < means[main] * width_mm < _PLAUSIBLE_DEPTH[1]
-        if not plausible or (is_offset and voxels[0]):
-            raise InputError(
-                f"grey values of {air_grey:.4g} for air and {means[main]:.4g} for an object of "
-                f"{width_mm:.4g} mm cannot be an attenuation in 1/mm; give the main material's "
-                "with --mu-per-mm"
-            )
-    materials = (Material(n, max(float(mu), 0)) for n, mu in zip(names, means[1:], strict=True))
+    greys = _measure(grey, labels, scanned, len(names), solids, has_air)
+    if air is None:
+        _refuse_doubtful_air(greys)
+    width_mm = float(max(np.multiply(labels[box].shape, voxel_mm)))
+    mu_per_mm = _attenuations(greys, main_mu_per_mm, width_mm)
+    materials = (Material(n, max(float(mu), 0)) for n, mu in zip(names, mu_per_mm, strict=True))
     return ObjectModel(labels[box], voxel_mm, tuple(materials))
 
 
 def default_names(count: int) -> list[str]:
     return ["body"] if count == 1 else [f"material{number + 1}" for number in range(count)]
+
+
+class _Greys(NamedTuple):
+    """Mean grey values: of each material, of the one with the largest volume, and of air."""
+
+    materials: Array
+    main: float
+    air: float
+    outside_share: float
+
+    @property
+    def air_is_offset(self) -> bool:
+        return self.outside_share > 0 and abs(self.air) > _AIR_LIKE * self.main
+
+
+def _measure(
+    grey: Array, labels: Array, scanned: Array, materials: int, solids: int, has_air: bool
+) -> _Greys:
+    voxels, sums = np.zeros((2, materials + 1))
+    for plane, values in zip(labels, grey, strict=True):
+        voxels += np.bincount(plane[scanned], minlength=len(voxels))
+        sums += np.bincount(plane[scanned], values[scanned], minlength=len(voxels))
+    means = sums / np.maximum(voxels, 1)
+    # Where the object fills the volume, only its voids show what air looks like.
+    air = means[0 if voxels[0] else -1] if has_air else 0
+    main = means[1 + voxels[1 : solids + 1].argmax()]
+    return _Greys(means[1:], main, air, voxels[0] / voxels.sum())
+
+
+def _refuse_doubtful_air(greys: _Greys) -> None:
+    if greys.air_is_offset and greys.air > 0 and greys.outside_share > 1 - _SMALL_SHARE:
+        raise InputError(
+            f"nearly all of the volume has the grey value {greys.air:.4g}; pass --air if that is "
+            "air, or --no-air if it is the object's own material"
+        )
+
+
+def _attenuations(greys: _Greys, main_mu_per_mm: float | None, width_mm: float) -> Array:
+    if main_mu_per_mm is not None:
+        return (greys.materials - greys.air) * main_mu_per_mm / (greys.main - greys.air)
+    if greys.air_is_offset or not _PLAUSIBLE_DEPTH[0] < greys.main * width_mm < _PLAUSIBLE_DEPTH[1]:
+        raise InputError(
+            f"grey values of {greys.air:.4g} for air and {greys.main:.4g} for an object of "
+            f"{width_mm:.4g} mm cannot be an attenuation in 1/mm; give the main material's "
+            "with --mu-per-mm"
+        )
+    return greys.materials
 
 
 def _median(grey: Array, size: int) -> Array:
