@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,10 @@ def test_serve_feeds_train_and_evaluate_and_ends_on_sigterm(run, tmp_path):
 
 def test_ctrl_c_keeps_the_last_checkpoint(tmp_path):
     command = [XRAYFEED, "train", "demo", "-o", "run", *QUICK, "--set", "training.steps=100000"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as trainer:
+    # A background job, such as CI's, ignores SIGINT and hands that on to its children.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "preexec_fn": heed}
+    with subprocess.Popen(command, **options) as trainer:
         last = tmp_path / "run" / "last.safetensors"
         try:
             wait_until(last.exists, 200)
