@@ -24,7 +24,7 @@ def choose_devices(wanted: str = "auto") -> list[str]:
     """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `["cpu"]` or a list of `cuda:N`.
 
     `auto` follows XRAYFEED_DEVICE, and otherwise takes every GPU. A GPU that is present but cannot
-    be used is an error, since falling back would be a thousand times slower.
+    be used is an error, since falling back would be far slower.
     """
     wanted = requested_device(wanted)
     gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(gpu_count())]

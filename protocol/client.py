@@ -104,7 +104,7 @@ class _Links:
 
     def __init__(self, client: Client) -> None:
         self.board = Board()
-        self.workers: dict[str, str] = {}
+        self.workers: set[str] = set()
         self._client = client
         self._context: zmq.Context[Any] = zmq.Context(_IO_THREADS)
         self._threads: dict[str, threading.Thread] = {}
@@ -137,7 +137,7 @@ class _Links:
             self._threads[address].start()
 
     def _greet(self, address: str, welcome: codec.Welcome) -> None:
-        self.workers[address] = welcome.worker
+        self.workers.add(address)
         for port in welcome.ports:
             self._connect(with_port(address, port))
 

@@ -1,6 +1,5 @@
 """Where a stream's batches come from. The trainer's only use of the generator is here."""
 
-import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -107,7 +106,7 @@ class Local:
 
     def __init__(self, job: Job, seed: int, device: torch.device) -> None:
         self._job, self._seed, self._device = job, int(seed), device
-        self._made: tuple[int, Radiographs] | None = None
+        self._made: Radiographs | None = None
         self.tuples_by_worker: Counter[str] = Counter()
 
     def batches(self, ranges: Ranges) -> Batches:
@@ -130,9 +129,9 @@ class Local:
     def _source(self) -> "Radiographs":
         from xrayfeed.generator.radiographs import Radiographs
 
-        if self._made is None or self._made[0] != os.getpid():
-            self._made = os.getpid(), Radiographs(self._job, _generator_devices(self._device)[0])
-        return self._made[1]
+        if self._made is None:
+            self._made = Radiographs(self._job, _generator_devices(self._device)[0])
+        return self._made
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_made": None}

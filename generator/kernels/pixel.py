@@ -91,6 +91,7 @@ def render_pixel(
         objects += ray[4]
         number = u32(number + u32(1))
     if side > 1:
+        # In this form, the open beam comes out as exactly 0.
         depth -= math.log1p((intensity - f32(u32(side * side))) * share)
 
     rows, columns = image.shape[2], image.shape[3]
