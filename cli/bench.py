@@ -1,51 +1,99 @@
 """The command that measures tuples per second."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from xrayfeed.cli import options
 
+_BAR_WIDTH = 24
+
 
 def bench(
     recipe: options.RecipeName,
     workers: Annotated[
-        str, Option(metavar="N,N", help="Pool sizes to time. 0 generates in this process.")
-    ] = "0,1,2",
+        str | None,
+        Option(
+            metavar="N,N",
+            help="Pool sizes to time; 0 generates in this process. By default, more until "
+            "more do not help.",
+        ),
+    ] = None,
     seconds: Annotated[float, Option(min=0.01, max=3600, help="How long to time each.")] = 5,
     batch_size: Annotated[int, Option(help="Tuples per batch.")] = 32,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Also draw the curve into this picture.")
+    ] = None,
     changes: options.Changes = None,
     endpoints: options.Endpoints = None,
-    device: options.Device = "auto",
+    key: options.KeyFile = None,
+    device: options.Devices = "auto",
+    force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure tuples per second: in this process, and through ZeroMQ for each size of pool."""
+    """Measure tuples per second for each size of pool, or of a running service."""
     from xrayfeed.generator import timing
     from xrayfeed.generator.devices import choose_devices
-    from xrayfeed.generator.pool import Pool
     from xrayfeed.protocol.errors import InputError
+    from xrayfeed.protocol.files import refuse_outputs
     from xrayfeed.protocol.job import Job
-    from xrayfeed.protocol.progress import tracked
+    from xrayfeed.protocol.progress import console
+    from xrayfeed.protocol.wire.keys import find_key
 
-    sizes = workers.replace(",", " ").split()
-    if not sizes or not all(size.isdecimal() for size in sizes):
+    sizes = (workers or "").replace(",", " ").split()
+    if workers is not None and not (sizes and all(size.isdecimal() for size in sizes)):
         raise InputError(f"--workers takes whole numbers, as in 0,1,2; got {workers}")
+    if endpoints and workers:
+        raise InputError("a running service has its own workers; leave out --workers")
+    if output and output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"-o takes a .png, .svg or .pdf file, got {output}")
+    refuse_outputs([output], [], force)
     job = Job.load(options.changed_recipe(recipe, changes))
     runs: list[dict[str, Any]] = []
     if endpoints:
-        runs.append(timing.time_service(job, endpoints, batch_size, seconds))
+        console.print("Timing the service...")
+        runs.append(timing.time_service(job, endpoints, batch_size, seconds, find_key(key)))
     else:
-        for size in tracked(map(int, sizes), len(sizes), "Timing"):
-            if size:
-                with Pool(size, choose_devices(device)) as pool:
-                    runs.append(timing.time_service(job, pool.endpoints, batch_size, seconds))
-            else:
-                runs.append(timing.time_in_process(job, device, batch_size, seconds))
-    rows = [(r["workers"] or "in process", f"{r['tuples_per_s']:,.1f}", r["device"]) for r in runs]
-    lines = options.table([("workers", "tuples/s", "device"), *rows])
-    for run in runs:
-        for stage, time_us in run.get("stage_us_per_tuple", {}).items():
-            lines.append(f"{stage}: {time_us:,.1f} us a tuple")
+        devices = choose_devices(device)
+        for run in timing.sweep(job, devices, list(map(int, sizes)), batch_size, seconds):
+            console.print(f"Timed {_name(run)}.")
+            runs.append(run)
     best = max(runs, key=lambda run: run["tuples_per_s"])
-    result = {"tuples_per_s": best["tuples_per_s"], "device": best["device"], "runs": runs}
+    enough = timing.enough(runs)
+    lines = [*_curve(runs, best["tuples_per_s"]), f"Made on {best['device']}."]
+    for stage, time_us in (enough or best)["stage_us_per_tuple"].items():
+        lines.append(f"With {_name(enough or best)}, {stage}: {time_us:,.1f} us a tuple")
+    result = {name: best[name] for name in ("tuples_per_s", "device")}
+    result |= {"limited_by": (enough or best)["limited_by"], "runs": runs}
+    if enough and not endpoints:
+        result["recommended_workers"] = enough["workers"]
+        lines.append(
+            f"Recommended: {_name(enough)}, the fewest within {timing.ALIKE:.0%} of the fastest "
+            f"pool (xrayfeed serve --workers {-(-enough['workers'] // len(devices))})."
+        )
+    if output:
+        from xrayfeed.cli.figures import draw_rates
+
+        draw_rates(output, f"{recipe} on {best['device']}", runs, result.get("recommended_workers"))
+        lines.append(f"Wrote {output}.")
     options.report(result, lines, as_json)
+
+
+def _name(run: dict[str, Any]) -> str:
+    count = run["workers"]
+    return f"{count} worker{'s' * (count > 1)}" if count else "no pool"
+
+
+def _curve(runs: list[dict[str, Any]], most: float) -> Iterator[str]:
+    rows = [
+        (
+            run["workers"] or "in process",
+            f"{run['tuples_per_s']:,.1f}",
+            "#" * round(_BAR_WIDTH * run["tuples_per_s"] / most),
+            run["limited_by"],
+        )
+        for run in runs
+    ]
+    yield from options.table([("workers", "tuples/s", "", "limited by"), *rows])

@@ -22,7 +22,7 @@ _LIBRARIES = (
     "spekpy",
     "pyzmq",
     "torch",
-    "lightning",
+    "ray",
     "timm",
 )
 _CUBE_MM, _CUBE_MU_PER_MM = 16.0, 0.05
@@ -82,11 +82,11 @@ def _kernels() -> str:
 
     from xrayfeed.generator.devices import choose_devices
     from xrayfeed.generator.models.model import Material, ObjectModel
-    from xrayfeed.generator.pool import Pool
-    from xrayfeed.protocol.client import Client
+    from xrayfeed.generator.service.pool import Pool
     from xrayfeed.protocol.job import Job
     from xrayfeed.protocol.layout import empty_batch
     from xrayfeed.protocol.loading import parse_recipe
+    from xrayfeed.protocol.wire.client import Client
 
     with tempfile.TemporaryDirectory() as folder:
         path, materials = Path(folder) / "cube.npz", (Material("cube", _CUBE_MU_PER_MM),)
@@ -100,8 +100,8 @@ def _kernels() -> str:
     expected_mm, chords = _CUBE_MM / np.cos(np.radians(30)), []
     for device in choose_devices():
         with Pool(1, [device]) as pool:
-            client = Client(job, 0, pool.endpoints)
-            [(_, batch)] = client.fetch([(0, 1)], partial(empty_batch, job.recipe), pool.check)
+            client = Client(job, 0, [pool.endpoint])
+            [(_, batch)] = client.fetch([(0, 1)], partial(empty_batch, job.recipe))
         chord_mm = batch["image"].item() / _CUBE_MU_PER_MM
         chords.append(f"{device} finds {chord_mm:.2f} mm for a chord of {expected_mm:.2f} mm")
         if not np.isclose(chord_mm, expected_mm, rtol=1e-3):

@@ -53,6 +53,21 @@ def draw_spectrum(path: Path, title: str, kev: Array, shares: Array) -> None:
         axes.set(xlim=(0, None), ylim=(0, None))
 
 
+def draw_rates(path: Path, title: str, runs: list[dict[str, Any]], chosen: int | None) -> None:
+    pools = {run["workers"]: run["tuples_per_s"] for run in runs}
+    with _figure(path, 7, 4) as figure:
+        axes = figure.subplots()
+        if 0 in pools:
+            axes.axhline(pools[0], color="grey", linestyle="--", label="in the trainer's process")
+        sizes = sorted(size for size in pools if size)
+        axes.plot(sizes, [pools[size] for size in sizes], "o-", label="through ZeroMQ")
+        if chosen:
+            axes.plot(chosen, pools[chosen], "*", markersize=16, label="recommended")
+        axes.set(title=title, xlabel="workers", ylabel="tuples per second", xticks=sizes)
+        axes.set_ylim(0, 1.1 * max(pools.values()))
+        axes.legend(loc="lower right")
+
+
 def draw_maps(path: Path, recipe: TomogramRecipe, maps: Mapping[str, Any], title: str) -> None:
     """One slice, as in the paper: a column each for inputs, truth, prediction and error."""
     arrays = {name: np.asarray(each) for name, each in maps.items()}

@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import signal
 import sys
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from xrayfeed.cli import (
     bench,
     doctor,
+    evaluate,
     inspecting,
     model,
     physics,
@@ -14,10 +16,11 @@ from xrayfeed.cli import (
     recipes,
     scans,
     serve,
+    status,
     train,
 )
 
-_TRAINING_MODULES = {"torch", "lightning", "timm", "kornia", "safetensors"}
+_EXTRAS = dict.fromkeys(("torch", "timm", "kornia", "safetensors"), "train") | {"ray": "ray"}
 
 app = typer.Typer(
     help="Fresh, labelled X-ray images, streamed into a trainer.",
@@ -37,8 +40,10 @@ for command in (
     scans.calibrate,
     scans.compare,
     serve.serve,
+    status.status,
+    serve.keys,
     train.train,
-    train.evaluate,
+    evaluate.evaluate,
     predict.predict,
     bench.bench,
     doctor.doctor,
@@ -47,13 +52,16 @@ for command in (
 
 
 def main() -> None:
+    # As an exception, it lets pools close, drafts go and a trainer save its checkpoint.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except Exception as error:
         from xrayfeed.protocol.errors import XrayfeedError
 
-        if isinstance(error, ModuleNotFoundError) and error.name in _TRAINING_MODULES:
-            sys.exit(f"error: {error.name} is missing; run `pip install 'xrayfeed[train]'`")
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            extra = _EXTRAS[error.name]
+            sys.exit(f"error: {error.name} is missing; run `pip install 'xrayfeed[{extra}]'`")
         if isinstance(error, XrayfeedError | OSError):
             sys.exit(f"error: {error}")
         raise

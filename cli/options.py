@@ -20,12 +20,22 @@ Changes = Annotated[
 ]
 Seed = Annotated[int, Option(help="With the recipe and an index, it fixes a tuple.")]
 Device = Annotated[str, Option(help="Where to generate: auto, cpu, cuda or cuda:N.")]
+Devices = Annotated[
+    str, Option(help="Where to generate: auto, cpu, cuda, or a list of GPUs such as cuda:0,2.")
+]
 NetworkDevice = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:N.")]
 ComputeDevice = Annotated[str, Option(help="Where to compute: auto, cpu, cuda or cuda:N.")]
 RunPath = Annotated[Path, Argument(help="A run's folder, or one of its checkpoints.")]
 Endpoints = Annotated[
     list[str] | None,
     Option("--endpoint", metavar="HOST:PORT", help="Use this running service. May be repeated."),
+]
+KeyFile = Annotated[
+    Path | None, Option("--key", help="A file from `xrayfeed keys`; by default XRAYFEED_KEY.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(min=0.1, max=10**6, help="How long to wait for any tuple; by default three minutes."),
 ]
 Force = Annotated[bool, Option("--force", help="Replace what is there.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

@@ -1,36 +1,33 @@
-"""The commands that train a network and score it."""
+"""The command that trains a network."""
 
-import itertools
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+import os
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from xrayfeed.cli import options
-from xrayfeed.cli.reading import IMAGES, Reading, first_option, remark_lines, with_reading
+from xrayfeed.cli.feeds import Workers, open_stream, read_real
+from xrayfeed.cli.reading import IMAGES, Reading, with_reading
+from xrayfeed.cli.scores import SYNTHETIC, draw_score, score_lines
 
 if TYPE_CHECKING:
-    from xrayfeed.generator.scans.labelled import LabelledImages
     from xrayfeed.protocol.recipe import Recipe
-    from xrayfeed.trainer import TupleStream
     from xrayfeed.trainer.feed import Feed
-    from xrayfeed.trainer.network import Score
+    from xrayfeed.trainer.training import Run
 
-Workers = Annotated[
-    int | None, Option(min=0, help="The size of its own pool; 0 generates in this process.")
-]
-_SYNTHETIC = "unseen synthetic tuples"
+_RUNS = Path("runs")
+_LAST = "last.safetensors"
 _SHEET_TUPLES = 12
-_FIGURES = ("example.png", "histogram.png")
 
 
 @with_reading(IMAGES)
 def train(
-    recipe: options.RecipeName,
+    recipe: Annotated[
+        str, Argument(help="A preset's name or a TOML file; with --resume, also a run's folder.")
+    ],
     output: Annotated[
         Path | None,
         Option("-o", "--output", help="The run's folder; by default a new one in runs."),
@@ -54,10 +51,20 @@ def train(
     start: Annotated[
         Path | None, Option("--from", metavar="RUN", help="Fine-tune this run's network.")
     ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the run's last checkpoint, if it has one.")
+    ] = False,
+    allow_changes: Annotated[
+        bool, Option("--allow-changes", help="Resume even with another recipe or seed.")
+    ] = False,
     changes: options.Changes = None,
-    seed: options.Seed = 0,
+    seed: Annotated[
+        int | None, Option(help="With the recipe and an index, it fixes a tuple. By default 0.")
+    ] = None,
     workers: Workers = None,
     endpoints: options.Endpoints = None,
+    key: options.KeyFile = None,
+    timeout_s: options.Timeout = None,
     device: options.NetworkDevice = "auto",
     force: options.Force = False,
     as_json: options.AsJson = False,
@@ -65,13 +72,13 @@ def train(
     reading: Reading,
 ) -> None:
     """Train a network on fresh tuples. Options override the recipe's training section."""
-    import numpy as np
-
-    from xrayfeed.cli import sheet
-    from xrayfeed.protocol.client import devices_of
-    from xrayfeed.protocol.files import refuse_existing
+    from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.progress import console
 
+    if allow_changes and not resume:
+        raise InputError("--allow-changes is for --resume; pass both")
+    if named := _run_named(recipe, output, resume):
+        recipe, output = str(named / "recipe.toml"), named
     chosen = options.changed_recipe(
         _as_in_the_paper(recipe) if baseline else recipe,
         changes,
@@ -81,138 +88,112 @@ def train(
         minutes=minutes,
         batch_size=batch_size,
     )
-    folder = output or Path("runs") / f"{Path(recipe).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-    if not force and not (folder.is_dir() and not any(folder.iterdir())):
-        refuse_existing(folder)
+    # Before PyTorch is imported, which takes seconds. Under torchrun, the first rank speaks.
+    is_first = os.environ.get("RANK", "0") == "0"
+    last = output / _LAST if output and resume and (output / _LAST).exists() else None
+    if output and is_first and not (last or force):
+        _refuse_used(output, resume)
 
+    import numpy as np
+
+    from xrayfeed.cli import sheet
     from xrayfeed.protocol.job import Job
-    from xrayfeed.trainer.checkpoints import load_checkpoint
+    from xrayfeed.trainer import ranks
+    from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
+    from xrayfeed.trainer.folder import new_folder, unfinished
     from xrayfeed.trainer.real import RealSet
     from xrayfeed.trainer.sources import training_device
     from xrayfeed.trainer.training import Run
 
+    console.quiet, on = not is_first, training_device(device)
+    if seed is None:
+        seed = read_header(last).seed if last else 0
     first_network = load_checkpoint(start).network if start else None
     feed: AbstractContextManager[Feed]
-    if images := _read_real(real, chosen, reading):
-        on = training_device(device)
+    if images := read_real(real, chosen, reading):
         feed = nullcontext(RealSet(Job.load(chosen), images.batch, images.groups, seed, on))
     else:
-        feed = _open_stream(chosen, seed, workers, endpoints, device)
-    # Lightning draws its bar on standard output.
-    with redirect_stdout(sys.stderr), feed as stream:
-        run = Run(stream, first_network)
-        first = run.validation[: -(-_SHEET_TUPLES // stream.batch_size)]
-        shown = {key: np.concatenate([b[key] for b in first])[:_SHEET_TUPLES] for key in first[0]}
-        sheet.draw_sheet(folder / "preview.png", stream.recipe, shown)
-        limits = {
-            key: np.concatenate([b[key] for b in run.validation])
-            for key in sheet.LIMITS
-            if key in shown
-        }
+        source = {"workers": workers, "endpoints": endpoints, "key": key, "timeout_s": timeout_s}
+        feed = open_stream(chosen, seed, device, **source)
+    with feed as stream, ranks.joined(on, timeout_s or 0):
+        if resume and not output and is_first and (found := unfinished(_RUNS, stream)):
+            last = found / _LAST
+        # The first rank decides, so that all resume or none does.
+        told = ranks.from_first(os.fsencode(last) if last and is_first else b"")
+        last = Path(os.fsdecode(told)) if told else None
+        run = Run(stream, first_network, last, allow_changes)
+        if not is_first:
+            return run.follow()
+        if resume and not last:
+            console.print("There is no unfinished run of this recipe to resume, so one starts.")
+        folder = last.parent if last else output or new_folder(_RUNS, Path(recipe).stem)
+        names = [name for name in sheet.LIMITS if name in run.validation[0]]
+        limits = {name: np.concatenate([each[name] for each in run.validation]) for name in names}
         for line in sheet.limit_lines(limits):
             console.print(line)
-        data = f"tuples made on {devices_of(stream.tuples_by_worker)}"
-        console.print(
-            f"Training {chosen.training.network} on {stream.device}, with "
-            f"{f'{len(images.groups):,} real images' if images else data}. "
-            f"Some are shown in {folder / 'preview.png'}."
-        )
-        summary = run.fit(folder)
-    _draw_score(folder, stream.recipe, run.score)
+        real_images = len(images.groups) if images else 0
+        summary = run.fit(folder, partial(_introduce, run, stream, folder, real_images))
+    draw_score(folder, stream.recipe, run.score)
     lines = [
         f"Trained on {summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
         f"waiting for data {summary['wait_share']:.1%} of the time.",
         *(f"{n:,} tuples came from {worker}." for worker, n in summary["tuples_by_worker"].items()),
-        *_score_lines(summary, "held-back real images" if real else _SYNTHETIC),
+        *score_lines(summary, "held-back real images" if real else SYNTHETIC),
         f"The run is in {folder}.",
     ]
     options.report({"path": str(folder), **summary, **sheet.limit_shares(limits)}, lines, as_json)
 
 
-@with_reading(IMAGES)
-def evaluate(
-    run: options.RunPath,
-    real: Annotated[
-        Path | None, Argument(help="A folder of real labelled images, to score on those.")
-    ] = None,
-    output: Annotated[
-        Path | None,
-        Option(
-            "-o",
-            "--output",
-            help="For figures of fraction maps; by default a new folder in the run.",
-        ),
-    ] = None,
-    tuples: Annotated[int, Option(min=1, max=10**9, help="How many to score on.")] = 1200,
-    recipe: Annotated[str | None, Option(help="Score on this recipe, not the run's own.")] = None,
-    changes: options.Changes = None,
-    workers: Workers = None,
-    endpoints: options.Endpoints = None,
-    device: options.NetworkDevice = "auto",
-    force: options.Force = False,
-    as_json: options.AsJson = False,
-    *,
-    reading: Reading,
-) -> None:
-    """Score a run's best checkpoint on tuples that it never saw, or on real images."""
-    import numpy as np
+def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
+    """The run's folder, if that or its last checkpoint stands in the recipe's place."""
+    from xrayfeed.protocol.errors import InputError
 
+    path = Path(recipe)
+    folder = path.parent if path.suffix == ".safetensors" else path
+    if not resume or not (folder / _LAST).exists():
+        return None
+    if path not in (folder, folder / _LAST):
+        raise InputError(f"a run resumes from its {_LAST}; to start from {path}, use --from")
+    if output and output.resolve() != folder.resolve():
+        raise InputError(f"a run goes on in its own folder; leave out -o, or copy {folder} first")
+    return folder
+
+
+def _refuse_used(folder: Path, resume: bool) -> None:
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_existing
-    from xrayfeed.trainer import evaluation
-    from xrayfeed.trainer.checkpoints import load_checkpoint
-    from xrayfeed.trainer.real import in_batches
-    from xrayfeed.trainer.sources import training_device
 
-    if real and (recipe or changes):
+    if (folder / _LAST).exists():
         raise InputError(
-            "--recipe and --set change generated tuples; leave them out for real images"
+            f"{folder} exists; choose another name, pass --resume to go on with that run, "
+            "or --force to replace it"
         )
-    checkpoint = load_checkpoint(run)
-    own = checkpoint.network.recipe
-    if images := _read_real(real, own, reading):
-        on = training_device(device)
-        batches = in_batches(
-            images.batch, np.arange(len(images.groups)), own.training.batch_size, on
-        )
-        result = evaluation.score_on(checkpoint.network.to(on), own, batches).result()
-        lines = list(_score_lines(result, "real images"))
-        return options.report(result | {"remarks": images.remarks}, lines, as_json)
-    home = run if run.is_dir() else run.parent
-    folders = (home / f"evaluation-{number}" for number in itertools.count(1))
-    folder = output or next(each for each in folders if not each.exists())
-    if not force:
-        refuse_existing(*(folder / name for name in _FIGURES))
-    chosen = options.changed_recipe(recipe or home / "recipe.toml", changes)
-    evaluation.check_same_images(checkpoint.network, chosen)
-    chosen = options.changed_recipe(chosen, None, task=own.training.task)
-    with _open_stream(chosen, checkpoint.seed, workers, endpoints, device) as stream:
-        score = evaluation.evaluate(checkpoint.network, stream, tuples)
-    result = score.result()
-    lines = list(_score_lines(result, _SYNTHETIC))
-    if figures := _draw_score(folder, chosen, score):
-        result["figures"] = figures
-        lines.append(f"Wrote {' and '.join(figures)}.")
-    options.report(result, lines, as_json)
+    if not folder.is_dir() or any(folder.iterdir()):
+        if resume and folder.exists():
+            raise InputError(f"{folder} has no {_LAST} to resume from; choose another name")
+        refuse_existing(folder)
 
 
-def _read_real(folder: Path | None, recipe: "Recipe", reading: Reading) -> "LabelledImages | None":
-    from xrayfeed.protocol.errors import InputError
+def _introduce(run: "Run", stream: "Feed", folder: Path, real_images: int) -> None:
+    import numpy as np
+
+    from xrayfeed.cli import sheet
     from xrayfeed.protocol.progress import console
-    from xrayfeed.protocol.schema.radiographs import RadiographRecipe
+    from xrayfeed.protocol.wire.client import devices_of
 
-    if not folder:
-        if reading:
-            raise InputError(f"{first_option(reading)} is for real images; give their folder too")
-        return None
-    if not isinstance(recipe, RadiographRecipe):
-        raise InputError("real labelled images are radiographs, and this recipe makes tomograms")
-    from xrayfeed.generator.scans.labelled import read_labelled
-
-    images = read_labelled(folder, recipe, reading)
-    for line in remark_lines(images.remarks):
-        console.print(line)
-    return images
+    first = run.validation[: -(-_SHEET_TUPLES // stream.batch_size)]
+    shown = {key: np.concatenate([b[key] for b in first])[:_SHEET_TUPLES] for key in first[0]}
+    sheet.draw_sheet(folder / "preview.png", stream.recipe, shown)
+    data = f"tuples made on {devices_of(stream.tuples_by_worker)}"
+    console.print(
+        f"Training {stream.recipe.training.network} on {stream.device}, with "
+        f"{f'{real_images:,} real images' if real_images else data}. "
+        f"Some are shown in {folder / 'preview.png'}."
+    )
+    if run.progress.step:
+        console.print(
+            f"Resuming after step {run.progress.step:,} and {run.progress.tuples:,} tuples."
+        )
 
 
 def _as_in_the_paper(name: str) -> "Recipe":
@@ -223,70 +204,3 @@ def _as_in_the_paper(name: str) -> "Recipe":
     if not isinstance(recipe := options.changed_recipe(name, None), TomogramRecipe):
         raise InputError(f"--baseline is for tomograms, and {name} makes radiographs")
     return options.changed_recipe(recipe, None, **PAPER_BASELINE)
-
-
-def _draw_score(folder: Path, recipe: "Recipe", score: "Score") -> list[str]:
-    """The paper's two figures, where the score is of fraction maps."""
-    from xrayfeed.protocol.schema.tomograms import TomogramRecipe
-    from xrayfeed.trainer.residuals import Residuals
-
-    if not (isinstance(score, Residuals) and isinstance(recipe, TomogramRecipe)):
-        return []
-    from xrayfeed.cli import figures
-
-    example, histogram = (folder / name for name in _FIGURES)
-    figures.draw_maps(example, recipe, score.example, "An unseen synthetic tuple")
-    title = f"{score.result()['tuples']:,} unseen synthetic tuples"
-    figures.draw_histogram(histogram, score.histogram, title)
-    return [str(example), str(histogram)]
-
-
-def _open_stream(
-    recipe: "Recipe", seed: int, workers: int | None, endpoints: list[str] | None, device: str
-) -> "TupleStream":
-    from xrayfeed.trainer import TupleStream
-    from xrayfeed.trainer.sources import training_device
-
-    return TupleStream(
-        recipe.with_labels(recipe.training.target),
-        recipe.training.batch_size,
-        seed,
-        device=training_device(device),
-        workers=workers,
-        endpoints=endpoints,
-    )
-
-
-def _score_lines(result: dict[str, Any], data: str) -> Iterator[str]:
-    if "residual_std" in result:
-        yield (
-            f"Residual over the material in {result['tuples']:,} {data}: mean "
-            f"{result['residual_mean']:.2e}, standard deviation {result['residual_std']:.2e} "
-            f"({result['residual_std_away_from_edges']:.2e} away from edges)."
-        )
-        each = [(n, *(f"{x:.2e}" for x in r.values())) for n, r in result["materials"].items()]
-        yield from options.table([("material", "mean", "standard deviation"), *each])
-        if "within_1_sigma" in result:
-            yield (
-                f"{result['within_1_sigma']:.0%} of the residuals lie within the predicted "
-                f"uncertainty, and {result['within_2_sigma']:.0%} within twice that."
-            )
-        return
-    if "iou" in result:
-        yield f"IoU {result['iou']:.3f} on {result['tuples']:,} {data}."
-        yield (
-            f"Found {result['defects_found']:,} of {result['defects']:,} defects, and all in "
-            f"{result['all_found_share']:.1%} of the images, with "
-            f"{result['false_alarms_per_image']:.3g} false alarms an image."
-        )
-        return
-    if "bias" in result:
-        yield (
-            f"The defect fraction is off by {result['mean_absolute_error']:.3g} in the mean, "
-            f"with a bias of {result['bias']:+.2g}, on {result['tuples']:,} {data}."
-        )
-        return
-    yield f"Accuracy {result['accuracy']:.1%} on {result['tuples']:,} {data}."
-    rows = zip(result["classes"], result["confusion"], strict=True)
-    header = ["true \\ predicted", *result["classes"]]
-    yield from options.table([header, *([name, *counts] for name, counts in rows)])

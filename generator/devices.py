@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import os
 import re
+from contextlib import suppress
 
 from xrayfeed.protocol.errors import DeviceError, InputError
 
@@ -15,13 +16,18 @@ _WAY_OUT = "to generate on the CPU instead, set XRAYFEED_DEVICE=cpu"
 def requested_device(wanted: str) -> str:
     if wanted.lower() == "auto":
         wanted = os.environ.get("XRAYFEED_DEVICE") or "auto"
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", wanted.lower()):
-        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, got {wanted}")
-    return wanted.lower()
+    plain = wanted.lower().replace(" ", "")
+    if re.fullmatch(r"(cuda:)?\d+(,(cuda:)?\d+)*", plain):
+        return ",".join(dict.fromkeys(f"cuda:{int(n)}" for n in re.findall(r"\d+", plain)))
+    if plain not in ("auto", "cpu", "cuda"):
+        raise InputError(
+            f"the device must be auto, cpu, cuda, cuda:N or a list such as cuda:0,2; got {wanted}"
+        )
+    return plain
 
 
 def choose_devices(wanted: str = "auto") -> list[str]:
-    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `["cpu"]` or a list of `cuda:N`.
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N,N` into `["cpu"]` or a list of `cuda:N`.
 
     `auto` follows XRAYFEED_DEVICE, and otherwise takes every GPU. A GPU that is present but cannot
     be used is an error, since falling back would be far slower.
@@ -30,8 +36,8 @@ def choose_devices(wanted: str = "auto") -> list[str]:
     gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(gpu_count())]
     if not gpus and not wanted.startswith("cuda"):
         return ["cpu"]
-    chosen = [gpu for gpu in gpus if wanted in ("auto", "cuda", gpu)]
-    if not chosen:
+    chosen = gpus if wanted in ("auto", "cuda") else wanted.split(",")
+    if not chosen or not set(chosen) <= set(gpus):
         raise DeviceError(
             f"{wanted} was asked for, but {len(gpus)} NVIDIA GPUs are visible; "
             "check nvidia-smi and CUDA_VISIBLE_DEVICES, or ask for cpu"
@@ -59,6 +65,18 @@ def gpu_count() -> int:
 
 def gpu_index(device: str) -> int:
     return int(device.removeprefix("cuda:"))
+
+
+def gpu_used_bytes(device: str) -> int | None:
+    """By all programs, or None where there is no GPU or it does not say."""
+    if device == "cpu":
+        return None
+    from xrayfeed.generator.kernels.cuda import used_bytes
+
+    # After an error every call fails, and the worker reports that error itself.
+    with suppress(Exception):
+        return used_bytes(gpu_index(device))
+    return None
 
 
 def describe(device: str, threads: int) -> str:

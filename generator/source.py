@@ -36,6 +36,7 @@ class TupleSource:
         gpu = None if self.device == "cpu" else gpu_index(self.device)
         self.sampler: Sampler
         self.renderer: Renderer
+        self.model_bytes = 0
         # Each kind takes time to import.
         if isinstance(job.recipe, TomogramRecipe):
             from xrayfeed.generator import tomograms
@@ -44,9 +45,8 @@ class TupleSource:
         else:
             from xrayfeed.generator import radiographs
 
-            self.sampler, self.renderer = radiographs.prepare(
-                job.recipe, job.model_files, gpu, threads
-            )
+            sampler, self.renderer = radiographs.prepare(job.recipe, job.model_files, gpu, threads)
+            self.sampler, self.model_bytes = sampler, sampler.library.voxels.nbytes
 
     @property
     def gpu_renderer(self) -> "GpuRenderer":

@@ -1,5 +1,6 @@
 """Writing results so that none is lost or left half-written."""
 
+import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -47,5 +48,8 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    with atomic(path) as draft:
-        draft.write_bytes(data)
+    with atomic(path) as draft, draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        # Or a machine that goes down could keep the new name and lose the content.
+        os.fsync(file.fileno())

@@ -8,7 +8,7 @@ from typing import Self
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import write_bytes
-from xrayfeed.protocol.loading import RecipeLike, load_recipe, to_toml
+from xrayfeed.protocol.loading import MAX_RECIPE_BYTES, RecipeLike, load_recipe, to_toml
 from xrayfeed.protocol.recipe import Recipe, models_of, with_models
 from xrayfeed.protocol.schema.physics import Spectrum
 from xrayfeed.protocol.schema.radiographs import BUILTIN_MODELS, ModelSource
@@ -45,6 +45,13 @@ class Job:
     def recipe_json(self) -> str:
         """The part of the recipe that generators act on."""
         return self.recipe.model_dump_json(exclude={"description", "training"})
+
+    def check_size(self) -> None:
+        """A worker would refuse it, or drop a message that is far too long without a word."""
+        if len(self.recipe_json.encode()) > MAX_RECIPE_BYTES:
+            raise InputError(
+                "with its spectra, the recipe is over the limit of 1 MiB; give them fewer lines"
+            )
 
     @property
     def fingerprint(self) -> str:

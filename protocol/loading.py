@@ -1,5 +1,6 @@
 """Recipes from presets, TOML files and plain tables, with mistakes put in the user's terms."""
 
+import json
 import os
 import re
 import tomllib
@@ -52,6 +53,17 @@ def parse_recipe(table: object, origin: str) -> Recipe:
     return parse_part(kind_of(table), table, origin)
 
 
+def parse_recipe_json(text: str, origin: str) -> Recipe:
+    if len(text) > MAX_RECIPE_BYTES:
+        raise InputError(f"{origin} is over the limit of 1 MiB")
+    try:
+        return parse_recipe(json.loads(text), origin)
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin} is not JSON: {error}") from None
+
+
 def parse_part(kind: type[Part], table: object, origin: str) -> Part:
     try:
         return kind.model_validate(table)
@@ -70,7 +82,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; give a TOML file saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from xrayfeed.generator.devices import gpu_count
 from xrayfeed.generator.models.model import Material, ObjectModel
-from xrayfeed.generator.pool import Pool
+from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.loading import parse_recipe
 
@@ -67,5 +67,5 @@ def tiny():
 
 @pytest.fixture(scope="session")
 def service():
-    with Pool(2, listen=("127.0.0.1", 0)) as pool:
+    with Pool(2, address="tcp://127.0.0.1:0") as pool:
         yield pool

@@ -1,11 +1,14 @@
 """Checkpoints: weights in a safetensors file, whose metadata says how to rebuild the network."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import safetensors
 import safetensors.torch
+import torch
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import write_bytes
@@ -13,8 +16,34 @@ from xrayfeed.protocol.loading import parse_recipe
 from xrayfeed.trainer.network import Network
 from xrayfeed.trainer.networks import build_network
 
-FORMAT = "xrayfeed-checkpoint"
-VERSION = 1
+VERSION = 2
+_OPTIMIZER = "optimizer/"
+
+
+class Progress(BaseModel):
+    """How far a run has come. Times are summed over all its starts."""
+
+    seed: NonNegativeInt
+    step: NonNegativeInt = 0
+    next_index: NonNegativeInt = 0
+    tuples: NonNegativeInt = 0
+    trained_s: NonNegativeFloat = 0
+    validated_s: NonNegativeFloat = 0
+    waited_s: NonNegativeFloat = 0
+    # A hash of them, if it trains on real images.
+    real_images: str | None = None
+    loss_scale: dict[str, int | float] = {}
+
+    @property
+    def wait_share(self) -> float:
+        """Of the time spent training, validation aside, how much went to waiting for a batch."""
+        return self.waited_s / (self.trained_s or 1)
+
+
+class Header(Progress):
+    format: Literal["xrayfeed-checkpoint"] = "xrayfeed-checkpoint"
+    version: int = VERSION
+    recipe: dict[str, Any]
 
 
 class Checkpoint(NamedTuple):
@@ -24,35 +53,51 @@ class Checkpoint(NamedTuple):
     next_index: int
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    network = checkpoint.network
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "recipe": network.recipe.model_dump(mode="json"),
-        "seed": checkpoint.seed,
-        "step": checkpoint.step,
-        "next_index": checkpoint.next_index,
-    }
-    weights = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
-    write_bytes(path, safetensors.torch.save(weights, {"xrayfeed": json.dumps(header)}))
+def save_checkpoint(
+    path: Path, network: Network, progress: Progress, optimizer: Mapping[str, torch.Tensor]
+) -> None:
+    header = Header(**dict(progress), recipe=network.recipe.model_dump(mode="json"))
+    tensors = network.state_dict() | {_OPTIMIZER + name: each for name, each in optimizer.items()}
+    on_cpu = {name: each.cpu().contiguous() for name, each in tensors.items()}
+    write_bytes(path, safetensors.torch.save(on_cpu, {"xrayfeed": header.model_dump_json()}))
+
+
+def read_header(path: Path) -> Header:
+    if not path.is_file():
+        raise InputError(f"there is no checkpoint {path}; give a folder that `xrayfeed train` made")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            fields = json.loads((file.metadata() or {})["xrayfeed"])
+        header = Header.model_validate(fields) if fields["version"] <= VERSION else None
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not an xrayfeed checkpoint, or is damaged") from None
+    if not header:
+        raise InputError(
+            f"{path} is a checkpoint of version {fields['version']}, and this xrayfeed reads up "
+            f"to version {VERSION}; upgrade xrayfeed"
+        )
+    if header.version == 1:
+        header.tuples = header.step * parse_recipe(header.recipe, str(path)).training.batch_size
+    return header
 
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
     """Load a checkpoint, or the best one of a run's folder, on the CPU and ready to predict."""
     path = Path(path) / "best.safetensors" if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise InputError(f"there is no checkpoint {path}; give a folder that `xrayfeed train` made")
+    header = read_header(path)
+    network = build_network(parse_recipe(header.recipe, str(path)))
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["xrayfeed"])
-    except (safetensors.SafetensorError, KeyError, ValueError):
-        raise InputError(f"{path} is not an xrayfeed checkpoint, or is damaged") from None
-    if (header["format"], header["version"]) != (FORMAT, VERSION):
-        raise InputError(
-            f"{path} is {header['format']} version {header['version']}, and this xrayfeed reads "
-            f"{FORMAT} version {VERSION}; upgrade xrayfeed"
-        )
-    network = build_network(parse_recipe(header["recipe"], str(path)))
-    network.load_state_dict(safetensors.torch.load_file(path))
-    return Checkpoint(network.eval(), header["seed"], header["step"], header["next_index"])
+        network.load_state_dict(_tensors(path, of_optimizer=False))
+    except RuntimeError:
+        raise InputError(f"{path} is damaged: its weights do not fit its network") from None
+    return Checkpoint(network.eval(), header.seed, header.step, header.next_index)
+
+
+def load_optimizer(path: Path) -> dict[str, torch.Tensor]:
+    return _tensors(path, of_optimizer=True)
+
+
+def _tensors(path: Path, of_optimizer: bool) -> dict[str, torch.Tensor]:
+    with safetensors.safe_open(path, "pt") as file:
+        names = [name for name in list(file.keys()) if name.startswith(_OPTIMIZER) == of_optimizer]
+        return {name.removeprefix(_OPTIMIZER): file.get_tensor(name) for name in names}

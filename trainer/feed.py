@@ -22,6 +22,9 @@ class Feed(Protocol):
 
     def __iter__(self) -> Iterator[Tensors]: ...
 
+    def seek(self, index: int) -> None:
+        """Go on as if this many tuples had been read."""
+
     def take(self, start: int, count: int) -> Iterator[Tensors]: ...
 
     def state_dict(self) -> dict[str, Any]: ...

@@ -1,13 +1,16 @@
 """A fixed data set, gone through again and again, as the papers train."""
 
 from collections.abc import Iterator
+from itertools import count
 
+import numpy as np
 import torch
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.layout import tuple_bytes
+from xrayfeed.protocol.layout import Array, tuple_bytes
 from xrayfeed.trainer.evaluation import held_out
 from xrayfeed.trainer.feed import Feed
+from xrayfeed.trainer.ranks import rank_and_count
 from xrayfeed.trainer.sources import Tensors
 
 _MAX_BYTES = 2**35
@@ -32,14 +35,26 @@ class FixedSet:
                 if name not in self._kept:
                     self._kept[name] = made.new_empty(tuples, *made.shape[1:])
                 self._kept[name][batch["index"].cpu() - start] = made
+        self._seed, self._position = stream.seed, 0
+
+    def seek(self, index: int) -> None:
+        self._position = index
 
     def __iter__(self) -> Iterator[Tensors]:
-        return shuffled_batches(self._kept, torch.arange(self._tuples), self._batch_size)
+        rows = np.arange(self._tuples)
+        return shuffled_batches(self._kept, rows, self._batch_size, self._seed, self._position)
 
 
-def shuffled_batches(kept: Tensors, numbers: torch.Tensor, size: int) -> Iterator[Tensors]:
-    """Whole batches of these rows, without end."""
-    while True:
-        order = numbers[torch.randperm(len(numbers))]
-        for end in range(size, len(order) + 1, size):
-            yield {name: tensor[order[end - size : end]] for name, tensor in kept.items()}
+def shuffled_batches(
+    kept: Tensors, rows: Array, size: int, seed: int, position: int
+) -> Iterator[Tensors]:
+    """Whole batches of these rows, without end, after `position` tuples. Ranks take turns."""
+    rank, ranks = rank_and_count()
+    shuffled_epoch = None
+    for number in count(position // size + rank, ranks):
+        epoch, place = divmod(number, len(rows) // size)
+        if epoch != shuffled_epoch:
+            order = torch.from_numpy(np.random.default_rng((seed, epoch)).permutation(rows))
+            shuffled_epoch = epoch
+        chosen = order[place * size : (place + 1) * size]
+        yield {name: tensor[chosen] for name, tensor in kept.items()}

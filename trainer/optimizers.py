@@ -22,8 +22,7 @@ def make_optimizer(network: nn.Module, settings: Training) -> torch.optim.Optimi
         return torch.optim.SGD(weights, rate, momentum=0.9)
     if settings.optimizer == "muon":
         return Muon(weights, rate, (0.9, 0.95), weight_decay=decay)
-    # Lightning cannot limit the gradient of a fused optimiser.
-    return torch.optim.AdamW(weights, rate, weight_decay=decay, fused=not settings.gradient_limit)
+    return torch.optim.AdamW(weights, rate, weight_decay=decay, fused=True)
 
 
 class Muon(torch.optim.AdamW):
@@ -49,7 +48,10 @@ class Muon(torch.optim.AdamW):
 
     def _move(self, weights: list[Any], rate: float, decay: float) -> None:
         gradients = torch.stack([weight.grad for weight in weights]).flatten(2)
-        momentum = self.state[weights[0]].setdefault("momentum", torch.zeros_like(gradients))
+        if not (state := self.state[weights[0]]):
+            # AdamW loads no state that lacks a step.
+            state.update(momentum=torch.zeros_like(gradients), step=torch.zeros(()))
+        momentum = state["momentum"]
         momentum.lerp_(gradients, 1 - _MOMENTUM)
         steps = _orthogonalised(gradients.lerp_(momentum, _MOMENTUM))
         steps *= _STEP_RMS * max(steps.shape[1:]) ** 0.5

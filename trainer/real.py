@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.job import Job, sha256
 from xrayfeed.protocol.layout import Array, Batch
 from xrayfeed.trainer.fixed import shuffled_batches
 from xrayfeed.trainer.sources import Tensors
 
 _HELD_BACK = 10
+_HASHED_EVERY = 101
 
 
 def in_batches(batch: Batch, numbers: Array, size: int, device: torch.device) -> Iterator[Tensors]:
@@ -36,14 +37,21 @@ class RealSet:
         if len(self._kept) < 2:
             raise InputError(f"training needs at least 3 real images, and there are {len(groups)}")
         self.batch_size = min(self.recipe.training.batch_size, len(self._kept))
+        self._position = 0
+        # Enough to tell one folder from another, and quick for a large one.
+        sample = batch["image"].reshape(len(groups), -1)[:, ::_HASHED_EVERY]
+        self._hash = sha256(sample.tobytes())
+
+    def seek(self, index: int) -> None:
+        self._position = index
 
     def __iter__(self) -> Iterator[Tensors]:
         tensors = {name: torch.from_numpy(array) for name, array in self._batch.items()}
-        return shuffled_batches(tensors, torch.from_numpy(self._kept), self.batch_size)
+        return shuffled_batches(tensors, self._kept, self.batch_size, self.seed, self._position)
 
     def take(self, start: int, count: int) -> Iterator[Tensors]:
         """The images that are held back, which serve both validation and the final score."""
         return in_batches(self._batch, self._held[:count], self.batch_size, self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"next_index": 0}
+        return {"next_index": 0, "real_images": self._hash}

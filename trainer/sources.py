@@ -1,18 +1,20 @@
 """Where a stream's batches come from. The trainer's only use of the generator is here."""
 
+import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from xrayfeed.protocol.client import Client
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import check_range, layout
+from xrayfeed.protocol.wire.client import Client
+from xrayfeed.protocol.wire.keys import KeyPath, find_key
 
 if TYPE_CHECKING:
-    from xrayfeed.generator.pool import Pool
+    from xrayfeed.generator.service.pool import Pool
     from xrayfeed.generator.source import TupleSource
 
 Tensors = dict[str, torch.Tensor]
@@ -43,13 +45,20 @@ def landing_device(wanted: torch.device | str) -> torch.device:
 
 
 def training_device(wanted: str) -> torch.device:
-    """`auto` is the GPU if there is one. If PyTorch cannot use it, that is an error."""
+    """`auto` is the GPU if there is one. If PyTorch cannot use it, that is an error.
+
+    Under torchrun, each rank of a machine takes the next GPU.
+    """
     from xrayfeed.generator.devices import gpu_count, requested_device
 
-    wanted = requested_device(wanted)
-    if wanted == "auto":
-        wanted = "cuda" if gpu_count() else "cpu"
-    return landing_device(wanted)
+    wanted, rank = requested_device(wanted), int(os.environ.get("LOCAL_RANK", 0))
+    if wanted == "cpu" or (wanted == "auto" and not gpu_count()):
+        return torch.device("cpu")
+    if wanted in ("auto", "cuda"):
+        return landing_device(f"cuda:{rank}")
+    if rank >= len(listed := wanted.split(",")):
+        raise DeviceError(f"each rank needs a GPU of its own, and {wanted} are too few; list more")
+    return landing_device(listed[rank])
 
 
 def _generator_devices(landing: torch.device) -> list[str]:
@@ -71,31 +80,29 @@ class Remote:
         workers: int | None,
         endpoints: Sequence[str] | None,
         timeout_s: float,
+        key: KeyPath | None,
     ) -> None:
         self.pool: Pool | None = None
         if endpoints is None:
-            from xrayfeed.generator import pool
+            from xrayfeed.generator.service import pool
 
             self.pool = pool.Pool(workers or pool.DEFAULT_WORKERS, _generator_devices(device))
-            endpoints = self.pool.endpoints
-        self._client = Client(job, seed, endpoints, timeout_s)
+            self._client = Client(job, seed, [self.pool.endpoint], timeout_s)
+        else:
+            self._client = Client(job, seed, endpoints, timeout_s, find_key(key))
         self._device = device
-        self.tuples_by_worker = self._client.tuples_by_worker
+        self.tuples_by_worker = self._client.tally.tuples_by_worker
 
     def batches(self, ranges: Ranges) -> Batches:
         # Frames go straight into pinned memory, from where the GPU fetches them on its own.
         pinned = self._device.type == "cuda"
         return self._client.fetch(
-            ranges, lambda count: _empty(self._client.job, count, pin_memory=pinned), self._check
+            ranges, lambda count: _empty(self._client.job, count, pin_memory=pinned)
         )
 
     def close(self) -> None:
         if self.pool:
             self.pool.close()
-
-    def _check(self) -> None:
-        if self.pool:
-            self.pool.check()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"pool": None}

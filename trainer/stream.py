@@ -8,12 +8,14 @@ from typing import Any, Self
 import torch
 from torch.utils.data import IterableDataset
 
-from xrayfeed.protocol.client import DEFAULT_TIMEOUT_S
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import INDEX_END, check_range
 from xrayfeed.protocol.loading import RecipeLike
-from xrayfeed.trainer.position import Position, own_share
+from xrayfeed.protocol.wire.client import DEFAULT_TIMEOUT_S
+from xrayfeed.protocol.wire.keys import KeyPath
+from xrayfeed.trainer.position import Position, Share, own_share
+from xrayfeed.trainer.ranks import in_group, rank_and_count
 from xrayfeed.trainer.sources import Batches, Local, Ranges, Remote, Tensors, landing_device
 
 _STATE_VERSION = 1
@@ -31,6 +33,7 @@ class TupleStream(IterableDataset[Tensors]):
         workers: the size of a pool of its own, 2 by default. With 0, this process generates.
         endpoints: addresses of running services, to use in place of a pool of its own.
         timeout_s: how long to wait for any tuple before raising `TimeoutError`.
+        key: the trainer's key file, for services that need one; by default XRAYFEED_KEY.
     """
 
     def __init__(
@@ -44,9 +47,12 @@ class TupleStream(IterableDataset[Tensors]):
         workers: int | None = None,
         endpoints: Sequence[str] | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
+        key: KeyPath | None = None,
     ) -> None:
         if workers is not None and endpoints is not None:
             raise InputError("give workers, for a pool of its own, or endpoints, but not both")
+        if key and endpoints is None:
+            raise InputError("a key is for a running service; name its endpoint too")
         self.job = Job.load(recipe)
         self.recipe = self.job.recipe
         check_range(self.recipe, seed, start, batch_size)
@@ -55,17 +61,18 @@ class TupleStream(IterableDataset[Tensors]):
         self._position = Position(start)
         self._open: weakref.WeakSet[Batches] = weakref.WeakSet()
         self._closed = False
+        self._rank: tuple[int, int] | None = None
         self.source = (
             Local(self.job, seed, self.device)
             if workers == 0
-            else Remote(self.job, seed, self.device, workers, endpoints, timeout_s)
+            else Remote(self.job, seed, self.device, workers, endpoints, timeout_s, key)
         )
 
     def __iter__(self) -> Iterator[Tensors]:
         """Go on from where the stream stands. Ranks and DataLoader workers take turns."""
-        share = own_share()
+        share = self._share()
         offset, stride = share.turn * self.batch_size, share.turns * self.batch_size
-        while (first := self._position.read(share)) < INDEX_END - stride:
+        while (first := self._position.first(share)) < INDEX_END - stride:
             starts = range(first + offset, INDEX_END - stride + offset, stride)
             with closing(self._deliver((start, self.batch_size) for start in starts)) as batches:
                 for start, batch in batches:
@@ -74,6 +81,11 @@ class TupleStream(IterableDataset[Tensors]):
                     # Another iterator, or a loaded state, has moved the stream.
                     if self._position.read(share) != start - offset + stride:
                         break
+
+    def seek(self, index: int) -> None:
+        """Go on from this index."""
+        check_range(self.recipe, self.seed, index, 1)
+        self._position.reset(index, self._share())
 
     def take(self, start: int, count: int) -> Generator[Tensors, None, None]:
         """The batches of just these indices. It does not move the stream."""
@@ -93,7 +105,7 @@ class TupleStream(IterableDataset[Tensors]):
             "version": _STATE_VERSION,
             "recipe": self.job.fingerprint,
             "seed": self.seed,
-            "next_index": self._position.furthest(),
+            "next_index": self._position.furthest(self._share()),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -105,7 +117,7 @@ class TupleStream(IterableDataset[Tensors]):
                     f"the saved stream has another {key} ({state.get(key)!s:.20}, not "
                     f"{own[key]!s:.20}); use the same, or pass start={state.get('next_index')}"
                 )
-        self._position.reset(state["next_index"])
+        self.seek(state["next_index"])
 
     def close(self) -> None:
         """Close the sockets, and stop the pool if it is the stream's own."""
@@ -121,10 +133,15 @@ class TupleStream(IterableDataset[Tensors]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": None}
+        # A DataLoader's spawned worker is in no process group, and must still know its rank.
+        rank = rank_and_count() if in_group() else self._rank
+        return self.__dict__ | {"_open": None, "_rank": rank}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_open": weakref.WeakSet()}
+
+    def _share(self) -> Share:
+        return own_share(*(self._rank if self._rank and not in_group() else rank_and_count()))
 
     def _refuse_closed(self) -> None:
         if self._closed:

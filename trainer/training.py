@@ -1,48 +1,47 @@
 """A training run, from a stream to a folder of results."""
 
 import json
-import logging
-import shutil
-import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
-from lightning.pytorch.callbacks import Callback, EarlyStopping, TQDMProgressBar
-from lightning.pytorch.loggers import TensorBoardLogger
-from torch.utils.data import DataLoader
 
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.layout import VALIDATION_START, tuple_bytes
-from xrayfeed.protocol.progress import console
+from xrayfeed.trainer import folder as files
 from xrayfeed.trainer.augmentation import Augmentation
-from xrayfeed.trainer.checkpoints import load_checkpoint
+from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, load_optimizer, read_header
+from xrayfeed.trainer.course import Course
 from xrayfeed.trainer.evaluation import check_same_images, evaluate, held_out
 from xrayfeed.trainer.feed import Feed
 from xrayfeed.trainer.fixed import FixedSet
 from xrayfeed.trainer.lesson import Lesson
 from xrayfeed.trainer.network import Network
 from xrayfeed.trainer.networks import build_network
+from xrayfeed.trainer.ranks import largest, rank_and_count
 from xrayfeed.trainer.real import RealSet
+from xrayfeed.trainer.sources import Tensors
 
 _MAX_VALIDATION_BYTES = 2**33
-_RESULTS = ("best.safetensors", "last.safetensors", "summary.json")
-_PRECISIONS: dict[str, Any] = {
-    "bfloat16": "bf16-mixed",
-    "float16": "16-mixed",
-    "float32": "32-true",
-}
+_MOST_CHANGES_SHOWN = 10
 
 
 class Run:
     """Checks all that can be refused, and makes the validation set, before `fit` writes a file."""
 
-    def __init__(self, stream: Feed, start: Network | None = None) -> None:
-        """With `start`, training goes on from that network's weights and standardisation."""
-        self._stream = stream
-        recipe = stream.recipe
+    def __init__(
+        self,
+        stream: Feed,
+        start: Network | None = None,
+        resume: Path | None = None,
+        allow_changes: bool = False,
+    ) -> None:
+        """Training starts from the weights of `start`, or goes on from the checkpoint `resume`."""
+        self._stream, self._resumed, self._changed = stream, bool(resume), False
+        recipe, state = stream.recipe, stream.state_dict()
         tuples = recipe.training.validation_tuples
         most = _MAX_VALIDATION_BYTES // tuple_bytes(recipe)
         if tuples > most:
@@ -50,84 +49,98 @@ class Run:
                 f"training.validation_tuples = {tuples}: they are kept in memory, "
                 f"and 8 GiB hold at most {most} of this recipe's"
             )
-        torch.manual_seed(stream.seed)
-        self._network = build_network(recipe, to_train=not start)
-        if start:
-            _take_weights(self._network, start)
-        self._augmentation = Augmentation(recipe)
-        self.validation = [
-            {name: tensor.cpu() for name, tensor in batch.items()}
-            for batch in held_out(stream, VALIDATION_START, tuples, "Making the validation set")
-        ]
-        if not start:
-            self._network.standardise_like(self.validation)
         fixed = None if isinstance(stream, RealSet) else recipe.training.fixed_tuples
-        self._batches = FixedSet(stream, fixed) if fixed else stream
+        self._fresh = not (fixed or isinstance(stream, RealSet))
+        self.progress = Progress(
+            seed=stream.seed,
+            next_index=state["next_index"] + (fixed or 0),
+            real_images=state.get("real_images"),
+        )
+        if resume:
+            self._go_on_from(resume, allow_changes)
+            start = load_checkpoint(resume).network
+        torch.manual_seed(stream.seed)
+        network = build_network(recipe, to_train=not start)
+        if start:
+            _take_weights(network, start)
+        augmentation = Augmentation(recipe)
+        self.validation: list[Tensors] = []
+        if not rank_and_count()[0]:
+            made = held_out(stream, VALIDATION_START, tuples, "Making the validation set")
+            self.validation = [{name: t.cpu() for name, t in batch.items()} for batch in made]
+            if not start:
+                network.standardise_like(self.validation)
+        self._lesson = Lesson(network, augmentation, stream.device)
+        if resume and start and start.recipe.training.optimizer == recipe.training.optimizer:
+            self._lesson.load_optimizer_state(load_optimizer(resume))
+        if self.progress.loss_scale:
+            self._lesson.scaler.load_state_dict(self.progress.loss_scale)
+        self._data: Feed | FixedSet = FixedSet(stream, fixed) if fixed else stream
 
-    def fit(self, folder: Path) -> dict[str, Any]:
+    def fit(self, folder: Path, on_start: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """Train, replacing an earlier run in the folder, and score the best checkpoint."""
-        stream, settings = self._stream, self._stream.recipe.training
-        for name in _RESULTS:
-            (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-        stream.job.save(folder / "recipe.toml")
-        lesson = Lesson(self._network, self._augmentation, stream, self._batches, folder)
-        try:
-            with warnings.catch_warnings():
-                # Its advice on loaders, logging intervals and GPUs is for those who set those up.
-                warnings.filterwarnings("ignore", module="lightning")
-                # Lightning would take a plain list for a list of loaders.
-                validation = DataLoader[Any](self.validation, batch_size=None)  # type: ignore[arg-type]
-                self._trainer(folder).fit(lesson, val_dataloaders=validation)
-        except torch.OutOfMemoryError:
-            raise DeviceError(
-                f"the GPU is out of memory at training.batch_size = {settings.batch_size}; lower it"
-            ) from None
-        if not lesson.best_step:
-            raise InputError(
-                f"training diverged at training.learning_rate = {settings.learning_rate}; lower it"
-            )
-        self.score = evaluate(load_checkpoint(folder).network, stream, settings.validation_tuples)
-        summary = {
-            **self.score.result(),
-            "steps": lesson.global_step,
-            "best_step": lesson.best_step,
-            "tuples_trained": lesson.global_step * stream.batch_size,
-            "training_s": lesson.trained_s,
-            "wait_share": lesson.wait_share,
-            "device": str(stream.device),
-            "tuples_by_worker": stream.tuples_by_worker,
-        }
-        write_bytes(folder / "summary.json", json.dumps(summary, indent=2).encode())
+        stream, progress = self._stream, self.progress
+        with self._together(), files.claimed(folder):
+            files.prepare(folder, self._resumed)
+            if self._changed:
+                files.set_aside(folder, progress.step)
+            course = Course(self._lesson, progress, self._fresh)
+            course.lead(folder, self.validation)
+            stream.job.save(folder / files.RECIPE)
+            on_start()
+            course.run(self._batches())
+            best = load_checkpoint(folder).network
+            self.score = evaluate(best, stream, stream.recipe.training.validation_tuples)
+            summary = {
+                **self.score.result(),
+                "steps": progress.step,
+                "best_step": course.best_step,
+                "tuples_trained": progress.tuples,
+                "training_s": progress.trained_s,
+                "wait_share": progress.wait_share,
+                "device": str(stream.device),
+                "ranks": rank_and_count()[1],
+                "tuples_by_worker": stream.tuples_by_worker,
+            }
+            write_bytes(folder / files.SUMMARY, json.dumps(summary, indent=2).encode())
         return summary
 
-    def _trainer(self, folder: Path) -> lightning.Trainer:
-        settings, device = self._stream.recipe.training, self._stream.device
-        on_gpu = device.type == "cuda"
-        logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-        callbacks = [EarlyStopping("validation/loss", patience=settings.patience), _SaveOnExit()]
-        precision = _PRECISIONS[settings.precision if on_gpu else "float32"]
-        if precision == "bf16-mixed" and not torch.cuda.is_bf16_supported(
-            including_emulation=False
-        ):
-            precision = "32-true"
-        return lightning.Trainer(
-            accelerator=device.type,
-            devices=[device.index] if on_gpu else 1,
-            precision=precision,
-            gradient_clip_val=settings.gradient_limit,
-            benchmark=True,
-            max_epochs=1,
-            limit_train_batches=settings.steps,
-            val_check_interval=min(settings.validate_every, settings.steps),
-            num_sanity_val_steps=0,
-            log_every_n_steps=min(10, settings.steps),
-            logger=TensorBoardLogger(folder, "tensorboard", version="", default_hp_metric=False),
-            callbacks=[*callbacks, _Bar()] if console.is_terminal else callbacks,
-            enable_progress_bar=console.is_terminal,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-        )
+    def follow(self) -> None:
+        """What the other ranks do while the first one runs `fit`."""
+        with self._together():
+            Course(self._lesson, self.progress, self._fresh).run(self._batches())
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        torch.backends.cudnn.benchmark = True
+        # After this, every rank has read the checkpoint, and the first may replace it.
+        largest(0)
+        try:
+            if rank_and_count()[1] > 1:
+                self._lesson.share()
+            yield
+        except torch.OutOfMemoryError:
+            size = self._stream.recipe.training.batch_size
+            raise DeviceError(
+                f"the GPU is out of memory at training.batch_size = {size}; lower it"
+            ) from None
+
+    def _go_on_from(self, checkpoint: Path, allow_changes: bool) -> None:
+        saved = read_header(checkpoint)
+        changes = files.changes(saved, self._stream)
+        if changes and not allow_changes:
+            lines = "".join(f"\n  {change}" for change in changes[:_MOST_CHANGES_SHOWN])
+            raise InputError(
+                f"{checkpoint} was trained otherwise; undo this, or pass --allow-changes:{lines}"
+            )
+        self._changed = bool(changes)
+        own = {"seed": self.progress.seed, "real_images": self.progress.real_images}
+        next_index = max(saved.next_index, self.progress.next_index)
+        self.progress = Progress.model_validate(dict(saved) | own | {"next_index": next_index})
+
+    def _batches(self) -> Iterator[Tensors]:
+        self._data.seek(self.progress.next_index if self._fresh else self.progress.tuples)
+        return iter(self._data)
 
 
 def _take_weights(network: Network, start: Network) -> None:
@@ -137,22 +150,6 @@ def _take_weights(network: Network, start: Network) -> None:
     except RuntimeError:
         theirs = start.recipe.training
         raise InputError(
-            f"--from: that run has another network ({theirs.network}), task ({theirs.task}) or "
-            "number of classes; train with its recipe.toml"
+            f"the run to go on from has another network ({theirs.network}), task ({theirs.task}) "
+            "or number of classes; train with its recipe.toml"
         ) from None
-
-
-class _Bar(TQDMProgressBar):
-    def on_train_epoch_start(self, trainer: lightning.Trainer, *rest: Any) -> None:
-        super().on_train_epoch_start(trainer, *rest)
-        self.train_progress_bar.set_description("Training")
-
-    def get_metrics(self, trainer: lightning.Trainer, module: Any) -> Any:
-        loss = trainer.progress_bar_metrics.get("train/loss", "")
-        return {"loss": loss, "waiting": f"{module.wait_share:.1%}"}
-
-
-class _SaveOnExit(Callback):
-    def on_exception(self, trainer: lightning.Trainer, module: Any, _: BaseException) -> None:
-        if trainer.global_step:
-            module.save("last")

@@ -12,7 +12,7 @@ from xrayfeed.generator.jit import kernel_cache
 from xrayfeed.protocol.layout import Array, Batch, all_fields, layout
 from xrayfeed.protocol.recipe import Recipe
 
-__all__ = ["DeviceArray", "GpuRenderer", "cuda", "gpu_name", "kernel", "launch"]
+__all__ = ["DeviceArray", "GpuRenderer", "cuda", "gpu_name", "kernel", "launch", "used_bytes"]
 
 DeviceArray = Any
 
@@ -33,6 +33,12 @@ def launch(
 def gpu_name(index: int) -> str:
     with cuda.gpus[index]:
         return str(cuda.get_current_device().name)
+
+
+def used_bytes(index: int) -> int:
+    with cuda.gpus[index]:
+        free, total = cuda.current_context().get_memory_info()
+    return int(total - free)
 
 
 class GpuRenderer(ABC):

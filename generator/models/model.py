@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -22,6 +21,7 @@ MAX_MATERIALS = 15
 MAX_SIDE = 4096
 MAX_VOXELS = 2**31
 MAX_HARDENING_NODES = 8
+_MAX_HEADER_BYTES = 2**20
 
 Hardening = tuple[tuple[float, float], ...]
 """Shares of the beam, each with its factor on attenuation: I = sum(share exp(-factor depth))."""
@@ -129,9 +129,7 @@ class ObjectModel:
     @classmethod
     def from_bytes(cls, data: bytes, origin: str) -> Self:
         try:
-            members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-            if sum(member.file_size for member in members) > 2 * MAX_VOXELS + 2**20:
-                raise InputError(f"it holds over {MAX_VOXELS:,} voxels; bin the volume first")
+            _check_sizes(zipfile.ZipFile(io.BytesIO(data)))
             with np.lib.npyio.NpzFile(io.BytesIO(data)) as archive:
                 header = json.loads(str(archive["header"]))
                 if (header["format"], header["version"]) != (FORMAT, VERSION):
@@ -153,11 +151,34 @@ class ObjectModel:
                 )
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
-        except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+        except MemoryError:
+            raise
+        # zipfile, zlib, NumPy and json each have their own ways to fail on a damaged file.
+        except Exception as error:
             raise InputError(
                 f"{origin} is not an object model, or is damaged ({error}); "
                 "make one with `xrayfeed model`"
             ) from None
+
+
+def _check_sizes(archive: zipfile.ZipFile) -> None:
+    """NumPy sets memory aside for whatever shape an array's header claims."""
+    members = archive.infolist()
+    if sum(member.file_size for member in members) > 2 * MAX_VOXELS + _MAX_HEADER_BYTES:
+        raise InputError(f"it holds over {MAX_VOXELS:,} voxels; bin the volume first")
+    npy = np.lib.format
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        if name in ("header", "labels", "texture"):
+            with archive.open(member) as file:
+                is_first = npy.read_magic(file) == (1, 0)
+                read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                shape, _, dtype = read(file)
+            if name != "header":
+                check_shape(shape)
+            most = _MAX_HEADER_BYTES if name == "header" else member.file_size
+            if math.prod(shape) * dtype.itemsize > most:
+                raise ValueError(f"{name} claims over {most:,} bytes")
 
 
 def check_shape(shape: tuple[int, ...]) -> None:

@@ -1,20 +1,20 @@
 """The commands, run as a user runs them."""
 
-import json
 import re
 import shutil
-import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from support.processes import XRAYFEED, wait_until
+from support.processes import XRAYFEED
+from xrayfeed.generator import devices
+from xrayfeed.generator.timing import enough
 from xrayfeed.protocol import load_recipe
+from xrayfeed.protocol.errors import DeviceError
 
 ROOT = Path(__file__).parents[2]
 QUICK = ["--network", "test_resnet", "--set", "training.validation_tuples=32"]
@@ -42,46 +42,29 @@ def test_preview_draws_labels_reports_limits_and_overwrites_nothing(run, tmp_pat
     assert result["cut_off"] == 1 and result["starved_fraction"] > 0.1
 
 
-def test_serve_feeds_train_and_evaluate_and_ends_on_sigterm(run, tmp_path):
-    command = [XRAYFEED, "serve", "--port", "0", "--workers", "2", "--device", "cpu", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            endpoints = json.loads(server.stdout.readline())["endpoints"]
-            assert [each.rpartition(":")[0] for each in endpoints] == ["tcp://127.0.0.1"] * 2
-            where = ["--endpoint", endpoints[0]]
-            trained = run("train", "demo", "-o", "run", "--steps", 20, *QUICK, *where)
-            scored = run("evaluate", "run", "--tuples", 32, *where)
-        finally:
-            server.terminate()
-    assert server.returncode == 0
-    assert len(trained["tuples_by_worker"]) == 2
-    assert (scored["accuracy"], scored["confusion"]) == (trained["accuracy"], trained["confusion"])
-    assert outlined_pixels(tmp_path / "run" / "preview.png") > 1000
-    assert "run exists" in run("train", "demo", "-o", "run", fails=True)
+def test_bench_sweeps_names_the_limit_and_recommends(run, tmp_path):
+    result = run("bench", "demo", "--seconds", 0.3, "--device", "cpu", "-o", "curve.png")
+    runs = {each["workers"]: each for each in result["runs"]}
+    assert list(runs)[:3] == [0, 1, 2]
+    assert result["tuples_per_s"] == max(each["tuples_per_s"] for each in runs.values()) > 0
+    assert result["device"].startswith("cpu") and result["recommended_workers"] in set(runs) - {0}
+    assert set(runs[0]["stage_us_per_tuple"]) == {"sample scenes", "render"}
+    assert runs[0]["limited_by"] == runs[1]["limited_by"] == "render"
+    assert Image.open(tmp_path / "curve.png").size == (840, 480)
 
 
-def test_ctrl_c_keeps_the_last_checkpoint(tmp_path):
-    command = [XRAYFEED, "train", "demo", "-o", "run", *QUICK, "--set", "training.steps=100000"]
-    # A background job, such as CI's, ignores SIGINT and hands that on to its children.
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "preexec_fn": heed}
-    with subprocess.Popen(command, **options) as trainer:
-        last = tmp_path / "run" / "last.safetensors"
-        try:
-            wait_until(last.exists, 200)
-            last.unlink()
-        finally:
-            trainer.send_signal(signal.SIGINT)
-        assert "Traceback" not in trainer.stderr.read()
-    assert trainer.returncode != 0 and last.exists()
+def test_the_fewest_workers_that_are_about_as_fast_are_recommended():
+    rates = {0: 500, 1: 100, 2: 180, 4: 290, 8: 300, 16: 250}
+    assert enough([{"workers": n, "tuples_per_s": r} for n, r in rates.items()])["workers"] == 4
 
 
-def test_bench_times_each_pool_size_and_stage(run):
-    result = run("bench", "demo", "--workers", "0,1", "--seconds", 0.2, "--device", "cpu")
-    assert [each["workers"] for each in result["runs"]] == [0, 1]
-    assert result["tuples_per_s"] == max(each["tuples_per_s"] for each in result["runs"]) > 0
-    assert result["device"].startswith("cpu")
-    assert set(result["runs"][0]["stage_us_per_tuple"]) == {"sample scenes", "render"}
+def test_a_list_of_gpus_is_taken_in_its_order(monkeypatch):
+    monkeypatch.setattr(devices, "gpu_count", lambda: 4)
+    monkeypatch.setattr(devices.importlib.util, "find_spec", lambda name: name)
+    for typed in ("cuda:3,0", "3, 0", "CUDA:3,cuda:0,cuda:3"):
+        assert devices.choose_devices(typed) == ["cuda:3", "cuda:0"]
+    with pytest.raises(DeviceError, match="cuda:0,cuda:4 was asked for, but 4"):
+        devices.choose_devices("0,4")
 
 
 def test_doctor_passes_here_and_fails_for_a_gpu_that_is_not_there(run, monkeypatch):
@@ -98,6 +81,9 @@ def test_doctor_passes_here_and_fails_for_a_gpu_that_is_not_there(run, monkeypat
         (["preview", "demo", "--set", "rows"], "KEY=VALUE"),
         (["train", "nothing.toml"], "no preset or recipe file nothing.toml"),
         (["serve", "--host", "0.0.0.0"], "--trusted-network"),
+        (["serve", "--ray", "auto"], "--trusted-network"),
+        (["serve", "--host", "0.0.0.0", "--key", "no.key"], "there is no key file"),
+        (["train", "demo", "--allow-changes"], "is for --resume"),
         (["evaluate", "."], "there is no checkpoint"),
         (["model", "no.tif", "-o", "m.npz"], "there is no file or folder no.tif"),
         (["model", "no.tif", "-o", "m.npz", "--voxel-mm", "0,2"], "one size, as in 0.2"),

@@ -1,15 +1,10 @@
 """docs/wire.md, spoken by hand to real workers, and the client against peers that misbehave."""
 
 import json
-import stat
-import subprocess
-import sys
 import threading
 import time
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import contextmanager
 from itertools import count, islice
-from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -18,50 +13,73 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.processes import is_running, wait_until
-from xrayfeed.generator.pool import Pool
+from support.fetching import fetch, reading
+from xrayfeed.generator.models.model import Texture
 from xrayfeed.generator.source import TupleSource
-from xrayfeed.protocol import client as client_module
-from xrayfeed.protocol import codec, load_recipe
-from xrayfeed.protocol.client import Client
-from xrayfeed.protocol.endpoints import check_endpoint
+from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import empty_batch
+from xrayfeed.protocol.wire import client as client_module
+from xrayfeed.protocol.wire import codec
+from xrayfeed.protocol.wire.endpoints import check_endpoint
+from xrayfeed.protocol.wire.messages import Failure, Hello, Readiness, Welcome
+
+HELLO = bytes.fromhex("82 a7 76657273696f6e 02 a4 74797065 a5 68656c6c6f")
+
+
+@contextmanager
+def dealer(address):
+    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+        socket.linger, socket.rcvtimeo = 0, 120_000
+        socket.connect(address)
+
+        def send(header, *frames):
+            """Asks again for as long as the worker is loading."""
+            encoded = header if type(header) is bytes else msgpack.packb(header)
+            while True:
+                socket.send_multipart([encoded, *frames])
+                reply, *rest = socket.recv_multipart()
+                if (reply := msgpack.unpackb(reply))["type"] != "loading":
+                    return reply, rest
+                time.sleep(0.05)
+
+        send.socket = socket
+        yield send
 
 
 @pytest.fixture(scope="module")
-def ask(service):
-    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.linger, socket.rcvtimeo = 0, 120_000
-        socket.connect(service.endpoints[0])
+def worker(service):
+    with dealer(service.endpoint) as send:
+        return f"tcp://127.0.0.1:{send(HELLO)[0]['workers'][0]['port']}"
 
-        def send(header, *frames):
-            socket.send_multipart(
-                [header if type(header) is bytes else msgpack.packb(header), *frames]
-            )
-            reply, *rest = socket.recv_multipart()
-            return msgpack.unpackb(reply), rest
 
+@pytest.fixture(scope="module")
+def ask(worker):
+    with dealer(worker) as send:
         yield send
 
 
 def make(recipe_json, **changes):
     fields = {"recipe": recipe_json, "seed": 7, "start": 2**40, "count": 3}
-    return {"version": 1, "type": "make", **fields, **changes}
+    return {"version": 2, "type": "make", **fields, **changes}
 
 
-def fetch(recipe, endpoints, ranges, check=lambda: None, timeout_s=120):
-    client = Client(Job.load(recipe), 0, endpoints, timeout_s)
-    return client, closing(client.fetch(ranges, partial(empty_batch, recipe), check))
+def load(recipe_json, *files):
+    header = {"version": 2, "type": "load", "recipe": recipe_json}
+    frames = [file[at : at + 2**22] for file in files for at in range(0, len(file), 2**22)]
+    return header | {"model_bytes": [len(file) for file in files]}, *frames
 
 
 def test_hello_is_the_bytes_in_the_spec(ask, service):
-    hello = bytes.fromhex("82 a7 76657273696f6e 01 a4 74797065 a5 68656c6c6f")
-    assert codec.encode(codec.Hello()) == hello
-    welcome, _ = ask(hello)
-    assert set(welcome) == {"version", "type", "worker", "device", "ports"}
-    assert [f"tcp://127.0.0.1:{port}" for port in welcome["ports"]] == service.endpoints
+    assert codec.encode(Hello()) == HELLO
+    welcome, _ = ask(HELLO)
+    assert set(welcome) == {"version", "type", "worker", "device"}
+    with dealer(service.endpoint) as pool:
+        roster, _ = pool(HELLO)
+        assert "ask the workers" in pool(make("{}"))[0]["message"]
+        assert "version 1 of the wire" in pool({"version": 1, "type": "hello"})[0]["message"]
+    assert len(roster["workers"]) == 2 and roster["workers"][0]["worker"] == welcome["worker"]
 
 
 def test_tuples_are_raw_frames_of_at_most_4_mib(ask, tiny):
@@ -78,26 +96,37 @@ def test_tuples_are_raw_frames_of_at_most_4_mib(ask, tiny):
     assert not data and not expected
 
 
-def test_models_travel_by_hash_and_never_by_path(ask, recipe_of):
-    recipe = recipe_of(np.ones((3, 4, 5), np.uint8))
+def test_models_travel_by_hash_and_never_by_path(ask, service, recipe_of):
+    labels = np.ones((170, 170, 170), np.uint8)
+    noise = np.random.default_rng(0).integers(-128, 128, labels.shape, np.int8)
+    recipe = recipe_of(labels, 0.1, texture=Texture(noise, 1e-5))
     job = Job.load(recipe)
+    [file] = job.model_files.values()
+    assert len(file) > 2**22
     for named in (recipe, load_recipe("mg-al", {"spectra": [{"file": "spectrum.csv"}]})):
         assert "opens no path" in ask(make(named.model_dump_json()))[0]["message"]
     assert ask(make(job.recipe_json))[0]["type"] == "need_models"
-    assert "not those" in ask(make(job.recipe_json), b"another model")[0]["message"]
-    assert ask(make(job.recipe_json), *job.model_files.values())[0]["type"] == "tuples"
+    assert "not those" in ask(*load(job.recipe_json, b"another model"))[0]["message"]
+    assert "do not match" in ask(*load(job.recipe_json, file)[:-1])[0]["message"]
+    assert ask(*load(job.recipe_json, file))[0]["type"] == "ready"
     assert ask(make(job.recipe_json))[0]["type"] == "tuples"
+    with reading(recipe, [service.endpoint], 2) as reader:
+        reader.read_until(lambda: len(reader.made_by) == 2)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version 2 of the wire to one that speaks version 1"),
+        ({"version": 3}, "version 3 of the wire to one that speaks version 2"),
         ({"count": 10**9}, "batch size must be from 1 to"),
         ({"start": 2**63 - 1}, "indices must be from 0"),
         ({"seed": "7"}, "make.seed"),
         ({"recipe": "{"}, "not JSON"),
         ({"recipe": json.dumps({"object": 1})}, "object = 1"),
+        ({"recipe": "[" * 10**5}, "not JSON"),
+        ({"recipe": " " * (2**20 + 1)}, "over the limit of 1 MiB"),
+        ({"recipe": " " * 2**21}, "over the limit of 2097152"),
+        ({"type": "load", "model_bytes": [2**40]}, "over the limit of 1 GiB"),
     ],
 )
 def test_a_bad_request_is_answered_with_its_cause(ask, tiny, changes, message):
@@ -110,114 +139,97 @@ def test_garbage_gets_an_error_and_the_worker_lives(ask, header):
     assert ask(header)[0]["cause"] == "wire"
 
 
-def test_one_address_reaches_all_workers_and_batches_come_in_order(service, tiny):
+def test_batches_come_in_order(service, tiny):
     ranges = [(start, 50) for start in range(0, 15_000, 50)]
-    port = service.endpoints[0].rpartition(":")[2]
+    port = service.endpoint.rpartition(":")[2]
     client, opened = fetch(tiny, [f"localhost:{port}"], ranges)
     with opened as batches:
         starts, arrays = zip(*batches, strict=True)
     assert list(starts) == [start for start, _ in ranges]
-    assert len(client.tuples_by_worker) == 2 and client.tuples_by_worker.total() == 15_000
+    assert client.tally.tuples_by_worker.total() == 15_000
     assert np.array_equal(arrays[-1]["image"], TupleSource(tiny).generate(0, 14_950, 50)["image"])
 
 
 def test_a_reader_that_stops_holds_a_bounded_number_of_batches(service, tiny, monkeypatch):
     for budget_bytes, most in ((2**29, 6), (1, 2)):
         monkeypatch.setattr(client_module, "PREFETCH_BYTES", budget_bytes)
-        client, opened = fetch(tiny, service.endpoints, ((8 * n, 8) for n in count()))
+        client, opened = fetch(tiny, [service.endpoint], ((8 * n, 8) for n in count()))
         with opened as batches:
             list(islice(batches, 50))
             time.sleep(0.5)
-            assert 8 * 50 < client.tuples_by_worker.total() < 8 * (50 + most)
+            assert 8 * 50 < client.tally.tuples_by_worker.total() < 8 * (50 + most)
 
 
-def test_a_killed_workers_ranges_go_to_another_until_none_is_left(tiny):
-    expected = TupleSource(tiny).generate(0, 0, 3000)["image"]
-    with Pool(2) as pool:
-        client, opened = fetch(tiny, pool.endpoints, ((10 * n, 10) for n in count()), pool.check)
-        with opened as batches:
-            got = [batch["image"] for _, batch in islice(batches, 150)]
-            pool.processes[0].kill()
-            got += [batch["image"] for _, batch in islice(batches, 150)]
-            assert np.array_equal(np.concatenate(got), expected)
-            pool.processes[1].kill()
-            with pytest.raises(WireError, match="every generator has ended"):
-                list(batches)
-    assert client.tuples_by_worker.total() >= 3000
-
-
-def test_an_own_pool_is_private_and_leaves_nothing():
-    with Pool(1) as pool:
-        folder = Path(pool.endpoints[0].removeprefix("ipc://")).parent
-        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert not folder.exists() and not is_running(pool.processes[0].pid)
-
-
-def test_workers_end_with_a_killed_parent():
-    script = (
-        "from xrayfeed.generator.pool import Pool; pool = Pool(1); "
-        "print(pool.processes[0].pid, pool.endpoints[0], flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
-        pid, address = parent.stdout.readline().split()
-        assert is_running(int(pid))
-        parent.kill()
-    wait_until(lambda: not is_running(int(pid)))
-    assert not Path(address.removeprefix("ipc://")).parent.exists()
-
-
-def test_a_port_in_use_is_named(service):
-    port = int(service.endpoints[0].rpartition(":")[2])
-    with pytest.raises(WireError, match=f"cannot listen on .*{port}: Address already in use"):
-        Pool(1, listen=("127.0.0.1", port))
+def test_a_client_that_asks_and_never_reads_holds_up_nobody(ask, worker, tiny):
+    request = make(Job.load(tiny).recipe_json, count=1)
+    ask(request)
+    with dealer(worker) as greedy:
+        for _ in range(900):
+            greedy.socket.send(msgpack.packb(request))
+        assert ask(request)[0]["type"] == "tuples"
 
 
 @contextmanager
-def peer(path, replies):
-    """Answers each request with the next of these, and then says nothing."""
+def peer(folder, reply):
+    """Greets like a worker, and answers every `make` with the reply, if there is one."""
+    answers = {"hello": Welcome(worker="w", device="cpu"), "load": Readiness(type="ready")}
+    answers = {name: [codec.encode(each)] for name, each in answers.items()} | {"make": reply}
     with zmq.Context() as context, context.socket(zmq.ROUTER) as socket:
-        socket.linger, socket.rcvtimeo = 0, 10_000
-        socket.bind(f"ipc://{path}")
+        socket.linger, done = 0, threading.Event()
+        socket.bind(f"ipc://{folder}/s")
 
         def answer():
-            for reply in replies:
-                socket.send_multipart([socket.recv_multipart()[0], *reply])
+            while not done.is_set():
+                if socket.poll(20):
+                    sender, header = socket.recv_multipart()
+                    if frames := answers[msgpack.unpackb(header)["type"]]:
+                        socket.send_multipart([sender, *frames])
 
         thread = threading.Thread(target=answer)
         thread.start()
-        yield [f"ipc://{path}"]
-        thread.join()
+        try:
+            yield f"{folder}/s"
+        finally:
+            done.set()
+            thread.join()
 
 
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
     [
-        ("silence", TimeoutError, "no tuple from ipc://.* in 0.5 s; start `xrayfeed serve`"),
-        ("other indices", WireError, "asked for .*start=0.* but got .*start=9"),
+        ("silence", TimeoutError, "no tuple from ipc://.* in 1 s; start `xrayfeed serve`"),
+        ("other indices", WireError, "asked for .*start=0.* but got .*start=1125899906842633"),
         ("short frame", WireError, "frames of a reply do not match"),
-        ("crash", WireError, "failed: out of memory"),
+        ("other version", WireError, "version 7 of the wire to one that speaks version 2"),
+        ("escape codes", WireError, r": \?\[2Jgone"),
     ],
 )
-def test_a_faulty_worker_gives_an_error_and_no_tuple(tmp_path_factory, tiny, fault, error, message):
-    welcome = codec.Welcome(worker="w", device="cpu", ports=[])
+def test_a_faulty_peer_gives_no_tuple_and_ends_only_a_stream_that_has_no_other(
+    tmp_path_factory, service, tiny, fault, error, message
+):
     good = codec.encode_tuples(0, empty_batch(tiny, 1))
-    replies = {
-        "silence": [],
-        "other indices": [codec.encode_tuples(9, empty_batch(tiny, 1))],
-        "short frame": [[*good[:-1], b"xy"]],
-        "crash": [[codec.encode(codec.Failure(cause="worker", message="out of memory"))]],
+    escape = Failure.model_construct(cause="wire", message="\x1b[2Jgone")
+    reply = {
+        "silence": None,
+        "other indices": codec.encode_tuples(2**50 + 9, empty_batch(tiny, 1)),
+        "short frame": [*good[:-1], b"xy"],
+        "other version": [msgpack.packb({"version": 7})],
+        "escape codes": [codec.encode(escape)],
     }[fault]
-    path = tmp_path_factory.mktemp("s") / "s"
-    with peer(path, [[codec.encode(welcome)], *replies]) as endpoints:
-        _, opened = fetch(tiny, endpoints, [(0, 1)], timeout_s=0.5)
+    with peer(tmp_path_factory.mktemp("s"), reply) as endpoint:
+        _, opened = fetch(tiny, [endpoint], [(0, 1)], timeout_s=1)
         with opened as batches, pytest.raises(error, match=message):
             next(batches)
+        with reading(tiny, [endpoint, service.endpoint]) as reader:
+            reader.read(20)
 
 
 def test_endpoints_may_be_typed_in_short():
     assert check_endpoint("Generator") == "tcp://generator:5555"
     assert check_endpoint("[::1]:6000") == check_endpoint("tcp://[::1]:6000/") == "tcp://[::1]:6000"
+    assert (
+        check_endpoint("/run/a.sock") == check_endpoint("ipc:///run/a.sock") == "ipc:///run/a.sock"
+    )
     for bad in ("http://localhost:1", "localhost:port", ""):
         with pytest.raises(InputError, match="looks like tcp://host:5555"):
             check_endpoint(bad)

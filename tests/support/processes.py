@@ -1,6 +1,10 @@
+import json
+import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 XRAYFEED = str(Path(sys.executable).with_name("xrayfeed"))
@@ -16,3 +20,27 @@ def wait_until(condition, timeout_s=20):
     while not condition():
         assert time.monotonic() < end_s, "waited in vain"
         time.sleep(0.05)
+
+
+def heed_ctrl_c():
+    """A background job, such as CI's, ignores SIGINT and hands that on to its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(*arguments, **options):
+    """A running `xrayfeed serve`, with its `endpoint`."""
+    command = [XRAYFEED, "serve", "--port", "0", "--device", "cpu", "--json", *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c, **options
+    ) as server:
+        try:
+            [server.endpoint] = json.loads(server.stdout.readline())["endpoints"]
+            yield server
+        finally:
+            server.terminate()

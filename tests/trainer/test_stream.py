@@ -1,6 +1,8 @@
+import json
 import subprocess
 import sys
 from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from support.processes import is_running
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import DeviceError, InputError
+from xrayfeed.protocol.job import Job
 from xrayfeed.trainer import TupleStream
 
 
@@ -38,7 +41,7 @@ def test_a_batch_holds_what_the_recipe_asks_for(tiny, device):
 
 
 def test_tuples_do_not_depend_on_batch_size_or_workers(tiny, service, device):
-    ways = [(12, {"workers": 0}), (4, {"workers": 3}), (1, {"endpoints": service.endpoints})]
+    ways = [(12, {"workers": 0}), (4, {"workers": 3}), (1, {"endpoints": [service.endpoint]})]
     results = []
     for batch_size, where in ways:
         with TupleStream(tiny, batch_size, seed=5, device=device, **where) as stream:
@@ -51,7 +54,7 @@ def test_tuples_do_not_depend_on_batch_size_or_workers(tiny, service, device):
 
 def test_one_service_makes_tomograms_too(service, device):
     local = next(iter(TupleStream("demo-ct", 6, seed=3, workers=0, device=device)))
-    with TupleStream("demo-ct", 4, seed=3, start=2, endpoints=service.endpoints) as stream:
+    with TupleStream("demo-ct", 4, seed=3, start=2, endpoints=[service.endpoint]) as stream:
         served = next(iter(stream))
     assert served["image"].shape == served["fractions"].shape == (4, 2, 64, 64)
     for name, tensor in served.items():
@@ -59,7 +62,7 @@ def test_one_service_makes_tomograms_too(service, device):
 
 
 def test_it_goes_on_where_it_stood_also_from_a_saved_state(tiny, service):
-    stream = TupleStream(tiny, 4, endpoints=service.endpoints)
+    stream = TupleStream(tiny, 4, endpoints=[service.endpoint])
     joined(stream, 3)
     assert [len(batch["index"]) for batch in stream.take(100, 6)] == [4, 2]
     state = stream.state_dict()
@@ -112,11 +115,40 @@ def test_ranks_take_turns(tiny, monkeypatch):
     assert sorted(seen) == list(range(24))
 
 
+@pytest.mark.parametrize(("strategy", "loaders", "steps"), [("ddp_fork", 0, 20), ("ddp", 1, 10)])
+def test_ranks_of_a_users_lightning_loop_repeat_no_tuple(
+    tiny, service, tmp_path, strategy, loaders, steps
+):
+    Job.load(tiny).save(tmp_path / "tiny.toml")
+    script = Path(__file__).parents[1] / "support" / "own_lightning_loop.py"
+    command = [sys.executable, script, "tiny.toml", service.endpoint, strategy, str(loaders)]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=200)
+    a, b = (json.loads((tmp_path / f"seen{rank}.json").read_text()) for rank in range(2))
+    assert len(a) == len(b) == 3 * steps == len({*a, *b}) / 2
+    assert sorted(a[:30] + b[:30]) == list(range(3, 63))
+
+
+def test_a_lightning_checkpoint_resumes_the_stream(tiny, tmp_path):
+    from lightning import Trainer
+
+    from support.own_lightning_loop import Module
+
+    seen, saved = [], None
+    for steps in (4, 7):
+        module, trainer = Module(), Trainer(accelerator="cpu", max_steps=steps, barebones=True)
+        module.on_train_end = lambda: None
+        trainer.fit(module, TupleStream(tiny, 2, workers=0), ckpt_path=saved)
+        trainer.save_checkpoint(saved := tmp_path / "saved.ckpt")
+        seen += module.seen
+    # Lightning had fetched one batch ahead.
+    assert seen == [*range(8), *range(10, 16)]
+
+
 def test_closing_stops_its_own_pool(tiny):
     with TupleStream(tiny, 2) as stream:
         batches = iter(stream)
         next(batches)
-        pids = [process.pid for process in stream.source.pool.processes]
+        pids = [worker.pid for worker in stream.source.pool.roster().workers]
         assert len(pids) == 2 and all(map(is_running, pids))
     assert not any(map(is_running, pids))
     for used in (batches, iter(stream)):
@@ -139,7 +171,7 @@ def test_a_plain_script_that_never_closes_its_stream_ends(tmp_path):
 def test_a_workers_complaint_reaches_the_trainer(tiny, service):
     recipe = load_recipe(tiny, {"foreign_objects.host": "dough"})
     with pytest.raises(InputError, match='host = "dough": not in the model'):
-        next(iter(TupleStream(recipe, endpoints=service.endpoints)))
+        next(iter(TupleStream(recipe, endpoints=[service.endpoint])))
 
 
 @pytest.mark.parametrize(

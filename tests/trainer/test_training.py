@@ -42,7 +42,7 @@ def test_a_classifier_learns_and_its_checkpoints_give_the_same_scores(tiny, tmp_
     assert validated.max() < TEST_START
 
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
-    losses = {event.step + 1: event.value for event in events.Scalars("validation/loss")}
+    losses = {event.step: event.value for event in events.Scalars("validation/loss")}
     assert list(losses) == [50, 100, 130]
     assert best.step == min(losses, key=losses.get)
     assert len(events.Scalars("data/wait_share")) == 13
@@ -143,9 +143,9 @@ def test_what_cannot_be_trained_is_refused(tiny, change, message):
 
 
 def test_foreign_and_newer_checkpoints_are_refused(tmp_path):
-    path, header = tmp_path / "c.safetensors", {"format": "xrayfeed-checkpoint", "version": 2}
+    path, header = tmp_path / "c.safetensors", {"format": "xrayfeed-checkpoint", "version": 3}
     safetensors.torch.save_file({}, path, {"xrayfeed": json.dumps(header)})
-    with pytest.raises(InputError, match=r"version 2.*version 1; upgrade"):
+    with pytest.raises(InputError, match=r"version 3.*version 2; upgrade"):
         load_checkpoint(path)
     torch.save({}, path)
     with pytest.raises(InputError, match="not an xrayfeed checkpoint"):

@@ -1,0 +1,82 @@
+"""The command that scores a network."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from xrayfeed.cli import options
+from xrayfeed.cli.feeds import Workers, open_stream, read_real
+from xrayfeed.cli.reading import IMAGES, Reading, with_reading
+from xrayfeed.cli.scores import FIGURES, SYNTHETIC, draw_score, score_lines
+
+
+@with_reading(IMAGES)
+def evaluate(
+    run: options.RunPath,
+    real: Annotated[
+        Path | None, Argument(help="A folder of real labelled images, to score on those.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "-o",
+            "--output",
+            help="For figures of fraction maps; by default a new folder in the run.",
+        ),
+    ] = None,
+    tuples: Annotated[int, Option(min=1, max=10**9, help="How many to score on.")] = 1200,
+    recipe: Annotated[str | None, Option(help="Score on this recipe, not the run's own.")] = None,
+    changes: options.Changes = None,
+    workers: Workers = None,
+    endpoints: options.Endpoints = None,
+    key: options.KeyFile = None,
+    timeout_s: options.Timeout = None,
+    device: options.NetworkDevice = "auto",
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Score a run's best checkpoint on tuples that it never saw, or on real images."""
+    import numpy as np
+
+    from xrayfeed.protocol.errors import InputError
+    from xrayfeed.protocol.files import refuse_existing
+    from xrayfeed.trainer import evaluation
+    from xrayfeed.trainer.checkpoints import load_checkpoint
+    from xrayfeed.trainer.real import in_batches
+    from xrayfeed.trainer.sources import training_device
+
+    if real and (recipe or changes):
+        raise InputError(
+            "--recipe and --set change generated tuples; leave them out for real images"
+        )
+    checkpoint = load_checkpoint(run)
+    own = checkpoint.network.recipe
+    if images := read_real(real, own, reading):
+        on = training_device(device)
+        batches = in_batches(
+            images.batch, np.arange(len(images.groups)), own.training.batch_size, on
+        )
+        result = evaluation.score_on(checkpoint.network.to(on), own, batches).result()
+        lines = list(score_lines(result, "real images"))
+        return options.report(result | {"remarks": images.remarks}, lines, as_json)
+    home = run if run.is_dir() else run.parent
+    folders = (home / f"evaluation-{number}" for number in itertools.count(1))
+    folder = output or next(each for each in folders if not each.exists())
+    if not force:
+        refuse_existing(*(folder / name for name in FIGURES))
+    chosen = options.changed_recipe(recipe or home / "recipe.toml", changes)
+    evaluation.check_same_images(checkpoint.network, chosen)
+    chosen = options.changed_recipe(chosen, None, task=own.training.task)
+    source = {"workers": workers, "endpoints": endpoints, "key": key, "timeout_s": timeout_s}
+    with open_stream(chosen, checkpoint.seed, device, **source) as stream:
+        score = evaluation.evaluate(checkpoint.network, stream, tuples)
+    result = score.result()
+    lines = list(score_lines(result, SYNTHETIC))
+    if figures := draw_score(folder, chosen, score):
+        result["figures"] = figures
+        lines.append(f"Wrote {' and '.join(figures)}.")
+    options.report(result, lines, as_json)

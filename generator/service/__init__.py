@@ -1,0 +1,1 @@
+"""The pool: worker processes, what keeps them running, and the address that lists them."""

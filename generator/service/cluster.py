@@ -1,0 +1,136 @@
+"""A pool on a Ray cluster. Ray places the workers, and their tuples go straight to the trainer."""
+
+import ipaddress
+import logging
+import math
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import ray
+from ray.exceptions import RayActorError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from xrayfeed.generator.service.door import open_door
+from xrayfeed.generator.service.keeper import Keeper
+from xrayfeed.generator.service.listening import Listener
+from xrayfeed.generator.service.reports import Assignment
+from xrayfeed.protocol.errors import WireError
+from xrayfeed.protocol.wire.endpoints import tcp_address
+from xrayfeed.protocol.wire.messages import MAX_LISTED_WORKERS, Roster, WorkerStatus
+
+_LOOK_EVERY_S = 1.0
+# Ray counts resources in these steps.
+_RESOLUTION = 10_000
+
+_log = logging.getLogger("xrayfeed")
+
+
+class Place(NamedTuple):
+    node: str
+    host: str
+    number: int
+    siblings: int
+    gpus: float
+    cpus: float
+
+
+def plan(nodes: Iterable[Mapping[str, Any]], workers: int, on_gpus: bool) -> list[Place]:
+    """`workers` for each GPU, or for each node's cores, which they share equally."""
+    places = []
+    for node in filter(lambda node: node["Alive"], nodes):
+        gpus, cpus = (node["Resources"].get(name, 0) for name in ("GPU", "CPU"))
+        count = workers * (int(gpus) if on_gpus else cpus > 0)
+        share = math.floor(_RESOLUTION * (1 if on_gpus else cpus) / workers) / _RESOLUTION
+        if share > 1:
+            share = math.floor(share)
+        needs = (share, 0) if on_gpus else (0, share)
+        where = node["NodeID"], node["NodeManagerAddress"]
+        places += [Place(*where, number, count, *needs) for number in range(count)]
+    return places[:MAX_LISTED_WORKERS]
+
+
+class ClusterPool:
+    """Follows the cluster's nodes as they join and leave. `device` is auto, cpu or cuda."""
+
+    def __init__(
+        self, ray_address: str, workers: int, device: str, address: str, key_file: Path | None
+    ) -> None:
+        self._workers, self._key_file = workers, key_file
+        self._actors: dict[Place, Any] = {}
+        self._asked: dict[Place, Any] = {}
+        self._statuses: dict[Place, WorkerStatus] = {}
+        self._closed = threading.Event()
+        with ExitStack() as stack:
+            door = stack.enter_context(closing(Listener(address)))
+            self.endpoint = door.address
+            try:
+                ray.init(ray_address, logging_level=logging.ERROR, log_to_driver=False)
+            except (ConnectionError, ValueError) as error:
+                raise WireError(f"no Ray cluster at {ray_address}: {error}") from None
+            stack.callback(ray.shutdown)
+            has_gpus = "GPU" in ray.cluster_resources()
+            self._on_gpus = device == "cuda" or (device == "auto" and has_gpus)
+            open_door(stack, door, key_file, self.roster)
+            thread = threading.Thread(target=self._follow, daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(self._closed.set)
+            self.close = stack.pop_all().close
+
+    def roster(self) -> Roster:
+        return Roster(workers=list(self._statuses.values()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self) -> None:
+        while not self._closed.is_set():
+            places = plan(ray.nodes(), self._workers, self._on_gpus)
+            for place in set(self._actors) - set(places):
+                self._drop(place)
+            for place in places:
+                self._ask(place)
+            self._closed.wait(_LOOK_EVERY_S)
+        for place in list(self._actors):
+            self._drop(place)
+
+    def _ask(self, place: Place) -> None:
+        """Waits for no answer, so that a node that hangs hides no other."""
+        if place not in self._actors:
+            self._actors[place] = self._start(place)
+        elif ray.wait([self._asked[place]], timeout=0)[0]:
+            try:
+                status = ray.get(self._asked[place])
+            except RayError as error:
+                cause = str(error).strip().splitlines()[-1]
+                _log.warning("a worker on %s is lost: %s", place.host, cause)
+                if isinstance(error, RayActorError):
+                    return self._drop(place)
+            else:
+                host = ipaddress.ip_address(place.host)
+                self._statuses[place] = status.model_copy(update={"host": host})
+        else:
+            return
+        self._asked[place] = self._actors[place].status.remote()
+
+    def _start(self, place: Place) -> Any:
+        # Ray shows each actor only its own GPU.
+        device = "cuda:0" if self._on_gpus else "cpu"
+        assignment = Assignment(device=device, siblings=place.siblings, key_file=self._key_file)
+        actor = ray.remote(Keeper).options(
+            num_gpus=place.gpus,
+            num_cpus=place.cpus,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(place.node, soft=False),
+        )
+        return actor.remote(tcp_address(place.host, 0), assignment)
+
+    def _drop(self, place: Place) -> None:
+        ray.kill(self._actors.pop(place))
+        self._asked.pop(place)
+        self._statuses.pop(place, None)

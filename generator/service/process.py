@@ -1,0 +1,67 @@
+"""A worker's process: it serves one socket, reports to its keeper, and ends with it."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from xrayfeed.generator.devices import gpu_used_bytes
+from xrayfeed.generator.jit import core_count
+from xrayfeed.generator.service.listening import router
+from xrayfeed.generator.service.reports import REPORT_EVERY_S, Report, Start
+from xrayfeed.generator.service.worker import Worker
+from xrayfeed.protocol.errors import XrayfeedError
+
+
+class _Process:
+    def __init__(self, start: Start) -> None:
+        self._start, self._job = start, start.assignment
+        self._pipe, self._lock = Connection(start.pipe), threading.Lock()
+        self._report = Report()
+
+    def serve(self) -> NoReturn:
+        start, job = self._start, self._job
+        try:
+            worker = Worker(start.name, job.device, -(-core_count() // job.siblings), self._report)
+            with router(start.listener, start.address, job.key_file) as socket:
+                threading.Thread(target=self._keep_reporting, args=(worker,), daemon=True).start()
+                while not self._report.ending:
+                    peer, header, *frames = socket.recv_multipart()
+                    socket.send_multipart([peer, *worker.answer(header, frames)], copy=False)
+        except XrayfeedError as error:
+            self._report = Report(errors=1, last_error=str(error), ending=True)
+        self._send()
+        # A load that is under way would keep a normal exit waiting.
+        os._exit(1)
+
+    def _keep_reporting(self, worker: Worker) -> NoReturn:
+        # A fork of the parent, such as a DataLoader's worker, may hold the pipe open after it.
+        while os.getppid() == self._start.parent:
+            self._report.task_s = worker.task_s()
+            self._report.gpu_used_bytes = gpu_used_bytes(self._job.device)
+            self._send()
+            if self._pipe.poll(REPORT_EVERY_S):
+                break
+        for path in self._job.leftovers:
+            with suppress(OSError):
+                path.unlink() if path.is_socket() else path.rmdir()
+        os._exit(0)
+
+    def _send(self) -> None:
+        with self._lock, suppress(ConnectionError):
+            self._pipe.send_bytes(self._report.model_dump_json().encode())
+
+
+def main() -> None:
+    # A stopped process gets SIGHUP and SIGCONT when its parent dies, and can then tidy up.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # It is not in the terminal's foreground, and must not be stopped for writing there.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    _Process(Start.model_validate_json(sys.argv[1])).serve()
+
+
+if __name__ == "__main__":
+    main()

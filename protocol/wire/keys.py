@@ -1,0 +1,109 @@
+"""CURVE keys and their files. A pool's file lists the trainers that it lets in."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tomli_w
+import zmq
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.files import atomic
+from xrayfeed.protocol.loading import read_toml
+
+VERSION = 1
+_POOL = "pool"
+
+
+def _z85(text: str) -> str:
+    try:
+        zmq.curve_public(text.encode())
+    except zmq.ZMQError:
+        raise ValueError("not Z85") from None
+    return text
+
+
+Z85 = Annotated[str, Field(pattern="^[!-~]{40}$"), AfterValidator(_z85)]
+KeyPath = str | os.PathLike[str]
+
+
+class Key(BaseModel):
+    format: Literal["xrayfeed-key"] = "xrayfeed-key"
+    version: int = VERSION
+    secret: Z85 = Field(repr=False)
+    pool: Z85
+    trainers: dict[str, Z85] = {}
+
+    @property
+    def public(self) -> str:
+        return str(zmq.curve_public(self.secret.encode()).decode())
+
+
+def key_path(given: KeyPath | None) -> Path | None:
+    path = given or os.environ.get("XRAYFEED_KEY")
+    return Path(path).expanduser().absolute() if path else None
+
+
+def read_key(path: Path) -> Key:
+    if not path.is_file():
+        raise InputError(f"there is no key file {path}; give one that `xrayfeed keys` made")
+    table = read_toml(path)
+    if table.get("version", VERSION) != VERSION:
+        raise InputError(
+            f"{path} is version {table['version']!a:.20}, and this xrayfeed reads keys of "
+            f"version {VERSION}; upgrade xrayfeed"
+        )
+    try:
+        return Key.model_validate(table)
+    except ValidationError:
+        # Pydantic's message would show the secret.
+        raise InputError(
+            f"{path} is no key file, or is damaged; `xrayfeed keys` makes one"
+        ) from None
+
+
+def find_key(given: KeyPath | None) -> Key | None:
+    return read_key(path) if (path := key_path(given)) else None
+
+
+def read_pool_key(path: Path) -> Key:
+    key = read_key(path)
+    if key.public != key.pool:
+        raise InputError(f"{path} is a trainer's key; a pool needs {_POOL}.key")
+    return key
+
+
+def make_keys(folder: Path, trainers: Sequence[str]) -> tuple[Path, list[Path]]:
+    """Add a key for each trainer to the folder's pool key, which is made if it is missing."""
+    pool_path = folder / f"{_POOL}.key"
+    paths = {name: folder / f"{name}.key" for name in trainers}
+    if pool_path.exists():
+        pool = read_pool_key(pool_path)
+    else:
+        public, secret = _new_pair()
+        pool = Key(secret=secret, pool=public)
+    for name, path in paths.items():
+        if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or name.lower() == _POOL:
+            raise InputError(f"a trainer's name is one word other than {_POOL}, got {name}")
+        if path.exists() or name in pool.trainers:
+            raise InputError(f"{name} has a key already; to add a trainer, pass --trainer NAME")
+    for name, path in paths.items():
+        pool.trainers[name], secret = _new_pair()
+        _write(path, Key(secret=secret, pool=pool.pool))
+    _write(pool_path, pool)
+    return pool_path, list(paths.values())
+
+
+def _new_pair() -> tuple[str, str]:
+    public, secret = zmq.curve_keypair()
+    return public.decode(), secret.decode()
+
+
+def _write(path: Path, key: Key) -> None:
+    table = {name: value for name, value in key.model_dump().items() if value}
+    with atomic(path) as draft:
+        draft.touch(mode=0o600)
+        draft.write_bytes(tomli_w.dumps(table).encode())

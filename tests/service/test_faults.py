@@ -1,0 +1,110 @@
+"""Real pools whose workers die, freeze, crawl and fail. The reader checks every tuple."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from support.fetching import reading
+from support.processes import is_running, wait_until
+from xrayfeed.generator.service import keeper
+from xrayfeed.generator.service.pool import Pool
+from xrayfeed.protocol.errors import WireError
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(keeper, "PROGRAM", "support.faulty_worker")
+        patch.setattr(keeper, "MOST_PAUSE_S", 1)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+        patch.setenv("FAULTS", str(folder))
+        with Pool(2, ["cpu"]) as pool:
+            pool.faults = folder
+            yield pool
+
+
+@pytest.fixture
+def pool(faulty):
+    wait_until(lambda: {each.state for each in faulty.roster().workers} == {"serving"}, 60)
+    yield faulty
+    (faulty.faults / "all").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def reader(pool, tiny):
+    with reading(tiny, [pool.endpoint]) as opened:
+        opened.read_until(lambda: len(opened.made_by) == 2)
+        yield opened
+
+
+def first(pool):
+    return pool.roster().workers[0]
+
+
+def read_until_it_delivers_again(reader, pool, before):
+    reader.read_until(lambda: first(pool).restarts > before.restarts)
+    name = f"{before.worker} on {before.device}"
+    delivered = reader.made_by[name]
+    reader.read_until(lambda: reader.made_by[name] > delivered)
+    assert not is_running(before.pid)
+    assert first(pool).errors == before.errors + 1 and first(pool).port == before.port
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (signal.SIGKILL, "it was killed"),
+        (signal.SIGSTOP, "it was frozen for 2 s"),
+        ("out of memory", "CUDA_ERROR_OUT_OF_MEMORY"),
+        ("hang", "it spent over 5 s on one request"),
+    ],
+)
+def test_a_lost_worker_costs_no_tuple_and_is_restarted(reader, pool, monkeypatch, fault, cause):
+    monkeypatch.setattr(keeper, "FROZEN_S", 2)
+    monkeypatch.setattr(keeper, "STUCK_S", 5 if fault == "hang" else 900)
+    before = first(pool)
+    if isinstance(fault, str):
+        (pool.faults / str(before.pid)).write_text(fault)
+    else:
+        os.kill(before.pid, fault)
+    reader.read_until(lambda: first(pool).restarts > before.restarts)
+    monkeypatch.undo()
+    read_until_it_delivers_again(reader, pool, before)
+    assert cause in first(pool).last_error
+
+
+@pytest.mark.parametrize("fault", ["slow", "bug", "frozen"])
+def test_the_stream_waits_for_no_worker_that_lives_but_does_not_deliver(reader, pool, fault):
+    before = first(pool)
+    flag = pool.faults / str(before.pid)
+    flag.write_text(fault)
+    os.kill(before.pid, signal.SIGSTOP if fault == "frozen" else 0)
+    name = f"{before.worker} on {before.device}"
+    delivered = reader.made_by[name]
+    reader.read(60)
+    assert reader.made_by[name] - delivered <= 4 * 16 and first(pool).pid == before.pid
+    flag.unlink()
+    os.kill(before.pid, signal.SIGCONT)
+    # Its late replies now come, and must be dropped.
+    reader.read(60)
+
+
+def test_an_error_that_every_worker_has_reaches_the_reader(reader, pool):
+    (pool.faults / "all").write_text("bug")
+    with pytest.raises(WireError, match="failed with ZeroDivisionError: a bug in a kernel"):
+        reader.read(1000)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("out of memory", "OUT_OF"), ("crash", "Aborted")])
+def test_the_timeout_names_why_the_workers_end(pool, tiny, fault, cause):
+    with reading(tiny, [pool.endpoint]) as warm:
+        warm.read_until(lambda: len(warm.made_by) == 2)
+    (pool.faults / "all").write_text(fault)
+    with (
+        reading(tiny, [pool.endpoint], timeout_s=3) as reader,
+        pytest.raises(TimeoutError, match=f"(?s)no tuple from .* in 3 s.*{cause}"),
+    ):
+        reader.read()

@@ -1,0 +1,30 @@
+"""A real worker whose rendering goes wrong as a file in the folder FAULTS says.
+
+The file is named after its process id, or `all`.
+"""
+
+import os
+import time
+from pathlib import Path
+
+from xrayfeed.generator.kernels.cpu import CpuRadiographs
+from xrayfeed.generator.service.process import main
+
+render = CpuRadiographs.render
+
+
+def faulty_render(self, drawn):
+    paths = [Path(os.environ["FAULTS"], name) for name in (str(os.getpid()), "all")]
+    fault = next((path.read_text() for path in paths if path.exists()), "")
+    if fault == "out of memory":
+        raise RuntimeError("[2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
+    if fault == "bug":
+        raise ZeroDivisionError("a bug in a kernel")
+    if fault == "crash":
+        os.abort()
+    time.sleep({"slow": 1.5, "hang": 1e6}.get(fault, 0))
+    return render(self, drawn)
+
+
+CpuRadiographs.render = faulty_render
+main()
