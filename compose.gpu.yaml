@@ -19,7 +19,7 @@ services:
     deploy: *gpus
 
   trainer:
-    command: [train, "${RECIPE:-clay}", --endpoint, generator]
+    command: [train, "${RECIPE:-clay}", --endpoint, generator, --resume]
     environment:
       XRAYFEED_DEVICE: cuda
     deploy: *gpus

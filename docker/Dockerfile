@@ -2,8 +2,8 @@
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS base
-ENV PATH=/opt/xrayfeed/bin:$PATH PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 XRAYFEED_CACHE=/tmp/xrayfeed
-RUN python3 -m venv /opt/xrayfeed
+ENV PATH=/opt/xrayfeed/bin:$PATH PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+RUN python3 -m venv /opt/xrayfeed && mkdir --mode 1777 /cache
 # Dependencies are installed before the source is copied, so that editing it rebuilds in seconds.
 COPY pyproject.toml docker/requirements.py /src/
 RUN python /src/requirements.py | pip install -r /dev/stdin
@@ -18,8 +18,8 @@ RUN python /src/requirements.py $EXTRAS | pip install -r /dev/stdin
 COPY --from=source /dist /dist
 RUN pip install --no-deps /dist/*.whl
 USER nobody
-# CuPy keeps its compiled kernels in the home folder, and this user has none.
-ENV HOME=/tmp
+# Compiled kernels and spectra are kept under the home folder, and this user has none.
+ENV HOME=/cache
 ENTRYPOINT ["xrayfeed"]
 
 FROM base AS trainer

@@ -18,6 +18,7 @@ from xrayfeed.trainer.sources import Tensors
 class Lesson:
     def __init__(self, network: Network, augmentation: Augmentation, device: torch.device) -> None:
         self.network, self._device = network.to(device), device
+        torch.backends.cudnn.benchmark = True
         self._settings = settings = network.recipe.training
         self._augmentation = augmentation.to(device)
         self._optimizer = make_optimizer(network, settings)

@@ -112,7 +112,6 @@ class Run:
 
     @contextmanager
     def _together(self) -> Iterator[None]:
-        torch.backends.cudnn.benchmark = True
         # After this, every rank has read the checkpoint, and the first may replace it.
         largest(0)
         try:

@@ -3,14 +3,16 @@
 import ipaddress
 import logging
 import math
+import socket
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import ActorUnavailableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from xrayfeed.generator.service.door import open_door
@@ -22,6 +24,7 @@ from xrayfeed.protocol.wire.endpoints import tcp_address
 from xrayfeed.protocol.wire.messages import MAX_LISTED_WORKERS, Roster, WorkerStatus
 
 _LOOK_EVERY_S = 1.0
+_CONNECT_S = 10.0
 # Ray counts resources in these steps.
 _RESOLUTION = 10_000
 
@@ -67,9 +70,16 @@ class ClusterPool:
             door = stack.enter_context(closing(Listener(address)))
             self.endpoint = door.address
             try:
+                if ray_address != "auto":
+                    # Ray itself would go on trying for many minutes.
+                    parts = urlsplit(f"//{ray_address}")
+                    socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_S).close()
                 ray.init(ray_address, logging_level=logging.ERROR, log_to_driver=False)
-            except (ConnectionError, ValueError) as error:
-                raise WireError(f"no Ray cluster at {ray_address}: {error}") from None
+            except (OSError, ValueError) as error:
+                raise WireError(
+                    f"cannot join a Ray cluster at {ray_address} ({error}); give the head's "
+                    "HOST:PORT, or auto on one of its nodes"
+                ) from None
             stack.callback(ray.shutdown)
             has_gpus = "GPU" in ray.cluster_resources()
             self._on_gpus = device == "cuda" or (device == "auto" and has_gpus)
@@ -104,20 +114,24 @@ class ClusterPool:
         """Waits for no answer, so that a node that hangs hides no other."""
         if place not in self._actors:
             self._actors[place] = self._start(place)
-        elif ray.wait([self._asked[place]], timeout=0)[0]:
+        elif not ray.wait([self._asked[place]], timeout=0)[0]:
+            return self._note_silence(place)
+        else:
             try:
                 status = ray.get(self._asked[place])
+                host = ipaddress.ip_address(place.host)
+                self._statuses[place] = status.model_copy(update={"host": host})
+            except ActorUnavailableError:
+                self._note_silence(place)
             except RayError as error:
                 cause = str(error).strip().splitlines()[-1]
                 _log.warning("a worker on %s is lost: %s", place.host, cause)
-                if isinstance(error, RayActorError):
-                    return self._drop(place)
-            else:
-                host = ipaddress.ip_address(place.host)
-                self._statuses[place] = status.model_copy(update={"host": host})
-        else:
-            return
+                return self._drop(place)
         self._asked[place] = self._actors[place].status.remote()
+
+    def _note_silence(self, place: Place) -> None:
+        if status := self._statuses.get(place):
+            self._statuses[place] = status.model_copy(update={"state": "silent", "tuples_per_s": 0})
 
     def _start(self, place: Place) -> Any:
         # Ray shows each actor only its own GPU.
