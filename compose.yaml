@@ -1,4 +1,4 @@
-# Generators and a trainer on the CPU. compose.gpu.yaml adds the GPUs; see docs/service.md.
+# Generators and a trainer on the CPU. compose.gpu.yaml adds the GPUs; see docs/deployment.md.
 x-build: &build
   context: .
   dockerfile: docker/Dockerfile

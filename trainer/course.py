@@ -30,6 +30,7 @@ class Course:
         self._rank, self._ranks = rank_and_count()
         self._validated_step, self._diverged = -1, False
         self._best_loss, self.best_step = math.inf, progress.step
+        self._lapped_s = 0.0
 
     def lead(self, folder: Path, validation: list[Tensors]) -> None:
         """The first rank validates and writes. From now on, the folder can be resumed."""
@@ -45,6 +46,7 @@ class Course:
         progress, steps = self._progress, self._settings.steps
         shown = nullcontext() if self._rank else Journal(self._folder / CURVES, progress, steps)
         with Stops() as stops, shown as journal:
+            self._lap_s()
             try:
                 while self._step(batches, stops, journal):
                     if journal and progress.step % self._every == 0:
@@ -87,14 +89,15 @@ class Course:
         progress.tuples += size * self._ranks
         progress.next_index += size * self._ranks * self._fresh
         progress.waited_s += waited_s
-        progress.trained_s += time.perf_counter() - began_s
+        progress.trained_s += self._lap_s()
         self._lesson.is_whole = True
         if journal:
             journal.stepped(loss, share_done)
         return True
 
     def _validate(self, journal: Journal) -> None:
-        lesson, progress, began_s = self._lesson, self._progress, time.perf_counter()
+        lesson, progress = self._lesson, self._progress
+        progress.trained_s += self._lap_s()
         score = lesson.score(lesson.network, self._validation)
         result = score.result()
         self._validated_step, self._diverged = progress.step, not math.isfinite(result["loss"])
@@ -104,7 +107,11 @@ class Course:
         if not self._diverged:
             self._save()
         journal.validated(result, score.headline)
-        progress.validated_s += time.perf_counter() - began_s
+        progress.validated_s += self._lap_s()
+
+    def _lap_s(self) -> float:
+        last_s, self._lapped_s = self._lapped_s, time.perf_counter()
+        return self._lapped_s - last_s
 
     def _leave(self) -> None:
         if self._lesson.is_whole and not self._diverged and self._saved_step < self._progress.step:

@@ -12,6 +12,7 @@ from typing import Any
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import unused
+from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.loading import parse_recipe
 from xrayfeed.protocol.recipe import Recipe
 from xrayfeed.protocol.schema.values import shown
@@ -65,11 +66,15 @@ def prepare(folder: Path, resumed: bool) -> None:
         shutil.rmtree(folder / CURVES, ignore_errors=True)
 
 
-def set_aside(folder: Path, step: int) -> None:
+def set_aside(folder: Path, step: int, recipe: Recipe) -> None:
     """What was best under the old recipe cannot be compared with what follows, and is kept."""
-    for path in (folder / BEST, folder / RECIPE):
-        if path.exists():
-            path.rename(unused(path.with_stem(f"{path.stem}-until-step-{step}")))
+    old = [folder / BEST]
+    # Unless the file itself was edited, and is the new one.
+    with suppress(InputError):
+        if Job.load(folder / RECIPE).recipe != recipe:
+            old.append(folder / RECIPE)
+    for path in filter(Path.exists, old):
+        path.rename(unused(path.with_stem(f"{path.stem}-until-step-{step}")))
 
 
 def changes(saved: Header, feed: Feed) -> list[str]:

@@ -83,7 +83,7 @@ class Run:
         with self._together(), files.claimed(folder):
             files.prepare(folder, self._resumed)
             if self._changed:
-                files.set_aside(folder, progress.step)
+                files.set_aside(folder, progress.step, stream.recipe)
             course = Course(self._lesson, progress, self._fresh)
             course.lead(folder, self.validation)
             stream.job.save(folder / files.RECIPE)

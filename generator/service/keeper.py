@@ -22,6 +22,8 @@ from xrayfeed.protocol.wire.messages import WorkerStatus
 
 PROGRAM = "xrayfeed.generator.service.process"
 FROZEN_S = 10.0
+# Workers that start together wait their turn at the GPU's driver.
+_STARTING_S = 60.0
 STUCK_S = 900.0
 FIRST_PAUSE_S, MOST_PAUSE_S = 0.25, 30.0
 _SILENT_S = 3.0
@@ -151,9 +153,9 @@ class Keeper:
                 # One that uses the CPU is not frozen: a library may keep its reporter waiting.
                 last_s, cpu_s = cpu_s, sum(system.cpu_times()[:2])
                 silent_s = silent_s + REPORT_EVERY_S if cpu_s == last_s else 0
-                if silent_s > FROZEN_S:
-                    return f"it was frozen for {FROZEN_S:g} s"
-                if silent_s > _SILENT_S:
+                if silent_s > (limit_s := FROZEN_S if history else _STARTING_S):
+                    return f"it was frozen for {limit_s:g} s"
+                if silent_s > _SILENT_S and history:
                     self._update(state="silent", tuples_per_s=0, busy_share=0)
         if report.ending:
             return ""
