@@ -83,7 +83,7 @@ def bench(
 
 def _name(run: dict[str, Any]) -> str:
     count = run["workers"]
-    return f"{count} worker{'s' * (count > 1)}" if count else "no pool"
+    return f"{count} worker{'s' * (count > 1)}" if count else "this process alone"
 
 
 def _curve(runs: list[dict[str, Any]], most: float) -> Iterator[str]:

@@ -26,6 +26,7 @@ app = typer.Typer(
     help="Fresh, labelled X-ray images, streamed into a trainer.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -52,8 +53,10 @@ for command in (
 
 
 def main() -> None:
-    # As an exception, it lets pools close, drafts go and a trainer save its checkpoint.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # As exceptions, they let pools close, drafts go and a trainer save its checkpoint.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except Exception as error:

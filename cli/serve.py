@@ -73,7 +73,7 @@ def serve(
         # Ray sets a handler of its own.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         devices = [worker.device for worker in pool.roster().workers]
-        lines = [f"{devices.count(each)} on {each}" for each in dict.fromkeys(devices)]
+        lines = [f"Workers on {each}: {devices.count(each)}" for each in dict.fromkeys(devices)]
         if metrics_port:
             # HTTP has no keys to check.
             metrics_host = str(ip) if trusted_network else _LOOPBACK
@@ -93,10 +93,12 @@ def keys(
     as_json: options.AsJson = False,
 ) -> None:
     """Make keys for a pool and its trainers, or add trainers to those in the folder."""
-    from xrayfeed.protocol.wire.keys import make_keys
+    from xrayfeed.protocol.wire.keys import POOL_FILE, make_keys
 
+    added = (folder / POOL_FILE).exists()
     pool, made = make_keys(folder, trainers or ["trainer"])
     lines = [
+        f"Added to {pool}." if added else f"Made {pool}, for a new pool.",
         "Keep these files secret, and copy each only to where it is used.",
         f"  xrayfeed serve --host 0.0.0.0 --key {pool}",
         *(f"  xrayfeed train RECIPE --endpoint HOST --key {path}" for path in made),

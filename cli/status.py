@@ -40,7 +40,7 @@ def status(
 
     if prometheus and as_json:
         raise InputError("pass --prometheus or --json, but not both")
-    own_key, ok, problems = find_key(key), True, []
+    own_key, idle, problems = find_key(key), [], []
     workers: dict[str, WorkerStatus] = {}
     for endpoint in map(check_endpoint, endpoints or ["127.0.0.1"]):
         found: list[WorkerStatus] = []
@@ -51,7 +51,8 @@ def status(
                 found += ask_roster(address, own_key, _ANSWER_S).workers
             except WireError as error:
                 problems.append(f"{address}: {error}")
-        ok &= any(worker.state == "serving" for worker in found)
+        if not any(worker.state == "serving" for worker in found):
+            idle.append(endpoint)
         workers |= {worker.worker: worker for worker in found}
     if prometheus:
         from prometheus_client import generate_latest
@@ -64,12 +65,13 @@ def status(
         rate = sum(worker.tuples_per_s for worker in workers.values())
         lines = options.table([_HEADER, *map(_row, workers.values())])
         lines += [f"{w.worker}, last error: {w.last_error}" for w in workers.values() if w.errors]
-        result = {"ok": ok, "tuples_per_s": rate, "workers": each, "problems": problems}
+        result = {"ok": not idle, "tuples_per_s": rate, "workers": each, "problems": problems}
         options.report(result, lines, as_json)
     for problem in problems:
         typer.echo(problem, err=True)
-    if not ok:
-        raise WireError("no worker serves; start `xrayfeed serve`, or name it with --endpoint")
+    if idle:
+        hint = "" if endpoints else "; start `xrayfeed serve`, or name a pool with --endpoint"
+        raise WireError(f"found no serving worker at {', '.join(idle)}{hint}")
 
 
 def _row(worker: "WorkerStatus") -> tuple[object, ...]:

@@ -147,11 +147,19 @@ def train(
 def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
     """The run's folder, if that or its last checkpoint stands in the recipe's place."""
     from xrayfeed.protocol.errors import InputError
+    from xrayfeed.protocol.loading import preset_names
 
     path = Path(recipe)
     folder = path.parent if path.suffix == ".safetensors" else path
-    if not resume or not (folder / _LAST).exists():
+    is_recipe = (
+        path.suffix.lower() == ".toml" or folder.is_file() or recipe.lower() in preset_names()
+    )
+    if is_recipe or not (resume or folder.is_dir()):
         return None
+    if not (folder / _LAST).exists():
+        raise InputError(f"{path} is no preset, no recipe file and no run with a {_LAST}")
+    if not resume:
+        raise InputError(f"{path} is a run; pass --resume to go on with it")
     if path not in (folder, folder / _LAST):
         raise InputError(f"a run resumes from its {_LAST}; to start from {path}, use --from")
     if output and output.resolve() != folder.resolve():

@@ -82,4 +82,4 @@ def check_range(recipe: Recipe, seed: int, start: int, count: int) -> None:
     if not 0 <= operator.index(seed) < 2**64:
         raise InputError(f"the seed must be from 0 to 2**64 - 1, got {seed}")
     if not 0 <= operator.index(start) <= INDEX_END - count:
-        raise InputError(f"indices must be from 0 to 2**63 - 1, got {count} from {start}")
+        raise InputError(f"indices must be from 0 to 2**63 - 1, got {start} to {start + count - 1}")

@@ -1,6 +1,7 @@
 """Checkpoints: weights in a safetensors file, whose metadata says how to rebuild the network."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,6 +14,7 @@ from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.loading import parse_recipe
+from xrayfeed.protocol.schema.training import Training
 from xrayfeed.trainer.network import Network
 from xrayfeed.trainer.networks import build_network
 
@@ -38,6 +40,11 @@ class Progress(BaseModel):
     def wait_share(self) -> float:
         """Of the time spent training, validation aside, how much went to waiting for a batch."""
         return self.waited_s / (self.trained_s or 1)
+
+    def share_of(self, settings: Training) -> float:
+        """From 0 to 1, by steps or by the clock, whichever is further."""
+        by_time = (self.trained_s + self.validated_s) / 60 / (settings.minutes or math.inf)
+        return max(self.step / settings.steps, by_time)
 
 
 class Header(Progress):

@@ -1,7 +1,6 @@
 """The training loop: steps, schedule, validation and checkpoints, alike on every rank."""
 
 import math
-import shlex
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -79,7 +78,8 @@ class Course:
         waited_s = time.perf_counter() - began_s
         share_done, waited_s, failed = largest(share_done, waited_s, failure is not None)
         if failed:
-            raise failure or WireError("another rank has stopped; its output says why")
+            with stops.heeded():
+                raise failure or WireError("another rank has stopped; its output says why")
         if share_done >= 1:
             return False
         size = len(batch["image"])
@@ -117,18 +117,16 @@ class Course:
         if self._lesson.is_whole and not self._diverged and self._saved_step < self._progress.step:
             self._save()
         console.print(
-            f"Stopped, with step {self._saved_step:,} saved. To go on: "
-            f"xrayfeed train {shlex.quote(str(self._folder))} --resume"
+            f"Stopped, with step {self._saved_step:,} saved in {self._folder}. "
+            "The same command with --resume goes on from there."
         )
 
     def _share_done(self) -> float:
-        """From 0 to 1, by steps or by the clock, whichever is further."""
         progress, settings = self._progress, self._settings
         stale = progress.step // self._every - self.best_step // self._every
         if not self._rank and (self._diverged or stale >= settings.patience):
             return 1
-        by_time = (progress.trained_s + progress.validated_s) / 60 / (settings.minutes or math.inf)
-        return max(progress.step / settings.steps, by_time)
+        return progress.share_of(settings)
 
     def _rate(self, share_done: float) -> float:
         settings, step = self._settings, self._progress.step + 1

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C and SIGTERM back until a step is whole."""
+"""Holds Ctrl-C, SIGTERM and SIGHUP back until a step is whole."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ class Stops:
         self._at_once = False
 
     def __enter__(self) -> Self:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if callable(handler := signal.getsignal(number)):
                 self._handlers[number] = handler
                 signal.signal(number, self._receive)

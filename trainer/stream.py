@@ -115,7 +115,7 @@ class TupleStream(IterableDataset[Tensors]):
             if state.get(key) != own[key]:
                 raise InputError(
                     f"the saved stream has another {key} ({state.get(key)!s:.20}, not "
-                    f"{own[key]!s:.20}); use the same, or pass start={state.get('next_index')}"
+                    f"{own[key]!s:.20}); use the same, or pass start={state.get('next_index', 0)}"
                 )
         self.seek(state["next_index"])
 

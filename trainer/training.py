@@ -11,6 +11,7 @@ import torch
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.layout import VALIDATION_START, tuple_bytes
+from xrayfeed.protocol.progress import console
 from xrayfeed.trainer import folder as files
 from xrayfeed.trainer.augmentation import Augmentation
 from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, load_optimizer, read_header
@@ -27,6 +28,7 @@ from xrayfeed.trainer.sources import Tensors
 
 _MAX_VALIDATION_BYTES = 2**33
 _MOST_CHANGES_SHOWN = 10
+_GO_FURTHER = "to train on, raise --steps, and --minutes or training.patience if that ended it"
 
 
 class Run:
@@ -88,7 +90,10 @@ class Run:
             course.lead(folder, self.validation)
             stream.job.save(folder / files.RECIPE)
             on_start()
+            first_step = progress.step
             course.run(self._batches())
+            if progress.step == first_step:
+                console.print(f"The run had ended already; {_GO_FURTHER}.")
             best = load_checkpoint(folder).network
             self.score = evaluate(best, stream, stream.recipe.training.validation_tuples)
             summary = {
@@ -132,6 +137,9 @@ class Run:
             raise InputError(
                 f"{checkpoint} was trained otherwise; undo this, or pass --allow-changes:{lines}"
             )
+        settings = self._stream.recipe.training
+        if saved.step > settings.steps or (changes and saved.share_of(settings) >= 1):
+            raise InputError(f"the run is at step {saved.step:,}, with none left; {_GO_FURTHER}")
         self._changed = bool(changes)
         own = {"seed": self.progress.seed, "real_images": self.progress.real_images}
         next_index = max(saved.next_index, self.progress.next_index)

@@ -4,6 +4,8 @@ The pool opens them all and lends them to ZeroMQ. So a worker's address outlives
 socket file is private before it listens, and nobody's file is replaced, as ZeroMQ's bind would do.
 """
 
+import errno
+import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -24,6 +26,8 @@ from xrayfeed.protocol.wire.keys import read_pool_key
 _QUEUED_MESSAGES = 8
 _KEEPALIVE_S = 20
 _UNACKNOWLEDGED_S = 120
+
+_log = logging.getLogger("xrayfeed")
 
 
 class Listener:
@@ -54,6 +58,8 @@ class Listener:
 
 
 def _listen_at(path: Path) -> socket.socket:
+    if path.exists() and not path.is_socket():
+        raise FileExistsError(errno.EEXIST, "")
     with socket.socket(socket.AF_UNIX) as probe:
         # What a pool left when its machine went down.
         if path.is_socket() and probe.connect_ex(str(path)):
@@ -94,11 +100,15 @@ class _Guests:
     """Reads the file for each connection, so that adding or removing a trainer needs no restart."""
 
     def __init__(self, key_file: Path) -> None:
-        self._key_file = key_file
+        self._key_file, self._complaint = key_file, ""
 
     def callback(self, domain: str, public: bytes) -> bool:
         try:
             key = read_pool_key(self._key_file)
-        except (InputError, OSError):
+        except (InputError, OSError) as error:
+            if str(error) != self._complaint:
+                _log.warning("nobody is let in until the key file is mended: %s", error)
+            self._complaint = str(error)
             return False
+        self._complaint = ""
         return public.decode() in (key.pool, *key.trainers.values())

@@ -33,7 +33,7 @@ class Substance(Section):
     name: Name
     formula: Name | None = None
     mass_fractions: dict[Name, Share] | None = Field(None, max_length=100)
-    density_g_cm3: float | None = Field(None, gt=0, le=25)
+    density_g_cm3: float | None = Field(None, ge=1e-9, le=25)
 
     @model_validator(mode="before")
     @classmethod

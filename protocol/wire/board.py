@@ -131,6 +131,13 @@ class Board:
                 raise self._error
             return None
 
+    def clear(self) -> None:
+        """Let go of the arrays here. PyTorch aborts if a daemon thread frees one as Python ends."""
+        self._orders.clear()
+        self._unclaimed.clear()
+        self._claimed.clear()
+        self._error = None
+
     def _overdue(self, holder: object, tuple_s: float) -> Piece | None:
         since_s = time.monotonic() - _GRACE_S
         late = (

@@ -108,7 +108,9 @@ class Connection:
     def _ending(self) -> WireError:
         event = self._monitor.poll(0) and recv_monitor_message(self._monitor)["event"]
         if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-            return WireError("it does not know this key; use one that is listed in its pool.key")
+            return WireError(
+                "it does not know this key; check that its pool.key is whole and lists it"
+            )
         if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL and self._key:
             return WireError("it uses no keys; leave out --key and XRAYFEED_KEY, or give it one")
         if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:

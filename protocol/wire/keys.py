@@ -15,7 +15,7 @@ from xrayfeed.protocol.files import atomic
 from xrayfeed.protocol.loading import read_toml
 
 VERSION = 1
-_POOL = "pool"
+POOL_FILE = "pool.key"
 
 
 def _z85(text: str) -> str:
@@ -72,28 +72,35 @@ def find_key(given: KeyPath | None) -> Key | None:
 def read_pool_key(path: Path) -> Key:
     key = read_key(path)
     if key.public != key.pool:
-        raise InputError(f"{path} is a trainer's key; a pool needs {_POOL}.key")
+        raise InputError(f"{path} is a trainer's key; a pool needs {POOL_FILE}")
     return key
 
 
 def make_keys(folder: Path, trainers: Sequence[str]) -> tuple[Path, list[Path]]:
     """Add a key for each trainer to the folder's pool key, which is made if it is missing."""
-    pool_path = folder / f"{_POOL}.key"
+    pool_path = folder / POOL_FILE
     paths = {name: folder / f"{name}.key" for name in trainers}
     if pool_path.exists():
-        pool = read_pool_key(pool_path)
+        # Added to and not written anew, so that its owner's comments stay.
+        pool, text = read_pool_key(pool_path), pool_path.read_text("utf-8-sig").rstrip() + "\n"
     else:
         public, secret = _new_pair()
-        pool = Key(secret=secret, pool=public)
+        text = _toml(pool := Key(secret=secret, pool=public))
+    if "trainers" not in pool.model_fields_set:
+        text += "\n[trainers]\n"
     for name, path in paths.items():
-        if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or name.lower() == _POOL:
-            raise InputError(f"a trainer's name is one word other than {_POOL}, got {name}")
+        if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or path.name.lower() == POOL_FILE:
+            raise InputError(f"a trainer's name is one word other than pool, got {name}")
         if path.exists() or name in pool.trainers:
-            raise InputError(f"{name} has a key already; to add a trainer, pass --trainer NAME")
+            raise InputError(
+                f"{name} has a key already; give --trainer another name, or, to replace the key, "
+                f"delete {path} and its line in {pool_path}"
+            )
     for name, path in paths.items():
-        pool.trainers[name], secret = _new_pair()
-        _write(path, Key(secret=secret, pool=pool.pool))
-    _write(pool_path, pool)
+        public, secret = _new_pair()
+        text += tomli_w.dumps({name: public})
+        _write(path, _toml(Key(secret=secret, pool=pool.pool)))
+    _write(pool_path, text)
     return pool_path, list(paths.values())
 
 
@@ -102,8 +109,11 @@ def _new_pair() -> tuple[str, str]:
     return public.decode(), secret.decode()
 
 
-def _write(path: Path, key: Key) -> None:
-    table = {name: value for name, value in key.model_dump().items() if value}
+def _toml(key: Key) -> str:
+    return tomli_w.dumps(key.model_dump(exclude={"trainers"}))
+
+
+def _write(path: Path, text: str) -> None:
     with atomic(path) as draft:
         draft.touch(mode=0o600)
-        draft.write_bytes(tomli_w.dumps(table).encode())
+        draft.write_text(text, "utf-8")

@@ -44,6 +44,7 @@ class Links:
         for _, thread in running:
             thread.join()
         self._context.term()
+        self._board.clear()
 
     def serving(self) -> int:
         return sum(link.serving for link in self._links())

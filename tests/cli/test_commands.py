@@ -84,6 +84,7 @@ def test_doctor_passes_here_and_fails_for_a_gpu_that_is_not_there(run, monkeypat
         (["serve", "--ray", "auto"], "--trusted-network"),
         (["serve", "--host", "0.0.0.0", "--key", "no.key"], "there is no key file"),
         (["train", "demo", "--allow-changes"], "is for --resume"),
+        (["train", "runs/typo", "--resume"], "no run with a last.safetensors"),
         (["evaluate", "."], "there is no checkpoint"),
         (["model", "no.tif", "-o", "m.npz"], "there is no file or folder no.tif"),
         (["model", "no.tif", "-o", "m.npz", "--voxel-mm", "0,2"], "one size, as in 0.2"),

@@ -35,7 +35,9 @@ def wrong_key(folder, kind):
 
 
 def test_a_listed_key_gets_tuples_and_a_removed_one_does_not(locked, folder, tiny):
+    (folder / "pool.key").write_text((folder / "pool.key").read_text() + "# a note")
     _, [path] = make_keys(folder, ["guest"])
+    assert "# a note" in (folder / "pool.key").read_text()
     with reading(tiny, [locked.endpoint], key=read_key(path)) as reader:
         reader.read(3)
     assert reader.tuples == 48
@@ -71,6 +73,16 @@ def test_a_wrong_key_gets_nothing_and_is_told_why(locked, folder, tiny, kind, me
         assert not socket.poll(700)
     wait_until(lambda: locked.roster().workers[0].state == "serving")
     assert locked.roster().workers[0].recipes == before.recipes
+
+
+def test_a_damaged_pool_key_lets_nobody_in_and_the_pool_says_so(locked, folder, caplog):
+    whole = (folder / "pool.key").read_text()
+    (folder / "pool.key").write_text(whole + "\noops")
+    with pytest.raises(WireError, match="is whole"):
+        ask_roster(locked.endpoint, read_key(folder / "lab.key"), 5)
+    (folder / "pool.key").write_text(whole)
+    assert "until the key file is mended" in caplog.text
+    assert ask_roster(locked.endpoint, read_key(folder / "lab.key"), 5).workers
 
 
 def test_a_key_is_not_dropped_in_silence_for_a_pool_that_has_none(service, folder):

@@ -114,6 +114,6 @@ def test_an_address_in_use_is_named_and_left_alone(service, tmp_path):
         Pool(1, address=service.endpoint)
     notes = tmp_path.parent / f"notes{os.getpid()}"
     notes.write_text("mine")
-    with pytest.raises(WireError, match="Address already in use"):
+    with pytest.raises(WireError, match="File exists"):
         Pool(1, address=f"ipc://{notes}")
     assert notes.read_text() == "mine"

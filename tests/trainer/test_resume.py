@@ -88,6 +88,9 @@ def test_a_changed_recipe_is_refused_unless_allowed_and_nothing_is_lost(feed, tm
         with pytest.raises(InputError, match=f"--allow-changes:\n  {message}"):
             Run(feed(**how), resume=last)
     Run(feed({"training.steps": 99, "description": "longer"}), resume=last)
+    for spent in ({"training.steps": 6}, brighter | {"training.steps": 7}):
+        with pytest.raises(InputError, match="at step 7, with none left"):
+            Run(feed(spent), resume=last, allow_changes=True)
     with pytest.raises(InputError, match="another network"):
         Run(feed({"training.network": "test_resnet"}), resume=last, allow_changes=True)
 
