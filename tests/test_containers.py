@@ -137,7 +137,8 @@ def test_training_is_the_same_while_containers_come_go_crash_and_are_cut_off(
     compose, runs, models, tiny
 ):
     training = {"network": "compact", "steps": 10**7, "constant_rate": True, "batch_size": 8}
-    training |= {"validate_every": 20, "validation_tuples": 8, "patience": 10**7}
+    # Validating so often keeps the steps few, which the calm run at the end has to repeat.
+    training |= {"validate_every": 5, "validation_tuples": 600, "patience": 10**7}
     Job.load(load_recipe(tiny, {"training": training})).save(models / "tiny.toml")
     call = partial(compose, recipe="models/tiny.toml")
 
@@ -158,7 +159,7 @@ def test_training_is_the_same_while_containers_come_go_crash_and_are_cut_off(
 
     def delivers(container):
         before = made_by(container)
-        wait_until(lambda: made_by(container) > before + 200, 120)
+        wait_until(lambda: made_by(container) > before + 50, 120)
 
     call("up", "--detach")
     goes_on()
@@ -197,6 +198,7 @@ def test_training_is_the_same_while_containers_come_go_crash_and_are_cut_off(
     assert inspect(trainer)["State"]["ExitCode"] == 143
     [disturbed] = runs.glob("tiny-*")
     command = ["train", "models/tiny.toml", "-o", "runs/calm", "--steps", str(step())]
+    command += ["--set", "training.validate_every=1000000"]
     call("run", "--rm", "-T", "trainer", *command, "--endpoint", "generator", capture_output=True)
     a, b = (load_file(folder / "last.safetensors") for folder in (disturbed, runs / "calm"))
     assert a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
