@@ -28,6 +28,7 @@ _CONNECT_S = 10.0
 # Ray counts resources in these steps.
 _RESOLUTION = 10_000
 
+_KeeperActor = ray.remote(Keeper)
 _log = logging.getLogger("xrayfeed")
 
 
@@ -101,11 +102,14 @@ class ClusterPool:
 
     def _follow(self) -> None:
         while not self._closed.is_set():
-            places = plan(ray.nodes(), self._workers, self._on_gpus)
-            for place in set(self._actors) - set(places):
-                self._drop(place)
-            for place in places:
-                self._ask(place)
+            try:
+                places = plan(ray.nodes(), self._workers, self._on_gpus)
+                for place in set(self._actors) - set(places):
+                    self._drop(place)
+                for place in places:
+                    self._ask(place)
+            except RayError as error:
+                _log.warning("the Ray cluster does not answer: %s", error)
             self._closed.wait(_LOOK_EVERY_S)
         for place in list(self._actors):
             self._drop(place)
@@ -137,7 +141,7 @@ class ClusterPool:
         # Ray shows each actor only its own GPU.
         device = "cuda:0" if self._on_gpus else "cpu"
         assignment = Assignment(device=device, siblings=place.siblings, key_file=self._key_file)
-        actor = ray.remote(Keeper).options(
+        actor = _KeeperActor.options(
             num_gpus=place.gpus,
             num_cpus=place.cpus,
             scheduling_strategy=NodeAffinitySchedulingStrategy(place.node, soft=False),
