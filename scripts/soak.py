@@ -38,7 +38,9 @@ def main() -> None:
 
 def soak(recipe: str, endpoints: list[str], sides: dict, seconds: float) -> dict:
     def memory_mb() -> dict[str, float]:
-        return {name: process.memory_info().rss / 1e6 for name, process in sides.items()}
+        # Without the pages of files, which the system may take back, and so hide a leak.
+        sizes = {name: process.memory_info() for name, process in sides.items()}
+        return {name: (size.rss - size.shared) / 1e6 for name, size in sizes.items()}
 
     def received() -> int:
         return sum(stream.tuples_by_worker.values())
