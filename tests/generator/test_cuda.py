@@ -265,5 +265,5 @@ def test_a_gpu_that_cannot_be_used_is_an_error(driver, state, wanted, message):
 
 
 def test_an_unknown_device_is_named():
-    with pytest.raises(InputError, match="cuda:N, got tpu"):
+    with pytest.raises(InputError, match="cuda:0,2; got tpu"):
         devices.choose_devices("tpu")

@@ -67,9 +67,9 @@ def test_version_1_opens_as_documented(tmp_path):
         ({"labels": np.full((2, 2, 2), 2)}, "from 0 .* to 1"),
         ({"labels": np.zeros((2, 2, 2), int)}, "not all 0"),
         ({"labels": np.ones((2, 2))}, "three axes"),
-        ({"labels": np.array([print])}, "not an object model"),
+        ({"labels": np.full((2, 2, 2), print)}, "not an object model"),
         ({"header": header(hardening=[[0.5, 1]])}, "add up to 1"),
-        ({"header": header(texture_step_per_mm=1), "texture": np.ones(2, "i1")}, "shaped as"),
+        ({"header": header(texture_step_per_mm=1), "texture": np.ones((1, 2, 2), "i1")}, "shaped"),
     ],
 )
 def test_a_bad_model_file_is_refused(tmp_path, content, message):
