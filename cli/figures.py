@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from xrayfeed.protocol.files import atomic
 from xrayfeed.protocol.layout import Array
@@ -19,9 +20,11 @@ from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 if TYPE_CHECKING:
     from xrayfeed.generator.models.measuring import Labelled
     from xrayfeed.generator.scans.comparison import Comparison
+    from xrayfeed.trainer.pod_fit import Curve
 
 _PANEL_INCHES = 3.0
 _MOST_PIXELS = 1024
+_POD_BINS = 12
 
 
 class _Panel(NamedTuple):
@@ -29,6 +32,14 @@ class _Panel(NamedTuple):
     plane: Array
     colours: str = "viridis"
     most: float | None = 1
+
+
+class PodSeries(NamedTuple):
+    kind: str
+    setting: str
+    sizes_mm: Array
+    hits: Array
+    curve: "Curve"
 
 
 @contextmanager
@@ -66,6 +77,55 @@ def draw_rates(path: Path, title: str, runs: list[dict[str, Any]], chosen: int |
         axes.set(title=title, xlabel="workers", ylabel="tuples per second", xticks=sizes)
         axes.set_ylim(0, 1.1 * max(pools.values()))
         axes.legend(loc="lower right")
+
+
+def draw_curves(path: Path, logged: Mapping[str, Array]) -> None:
+    """`logged` has steps and values, by names such as train/loss."""
+    panels = dict.fromkeys(tag.split("/")[1] for tag in logged if tag.startswith("validation/"))
+    with _figure(path, 11, 3.6) as figure:
+        for number, name in enumerate(panels, 1):
+            axes = figure.add_subplot(1, len(panels), number, title=name, xlabel="step")
+            for part, style in (("train", "C7-"), ("validation", "C0o-")):
+                if f"{part}/{name}" in logged:
+                    axes.plot(*logged[f"{part}/{name}"], style, label=part, linewidth=0.8)
+            axes.set_yscale("log" if name == "loss" else "linear")
+            axes.legend()
+
+
+def draw_pod(path: Path, series: list[PodSeries], title: str) -> None:
+    """A panel for each kind: the fitted curves, the shares found by size, and a90/95."""
+    kinds = list(dict.fromkeys(each.kind for each in series))
+    across = min(len(kinds), 3)
+    down = -(-len(kinds) // across)
+    with _figure(path, max(4.4 * across, 7), 3.9 * down + 0.6) as figure:
+        figure.suptitle(f"Probability of detection\n{title}")
+        for number, kind in enumerate(kinds, 1):
+            axes = figure.add_subplot(down, across, number, title=kind, xscale="log")
+            axes.axhline(0.9, color="grey", linewidth=0.6)
+            for colour, own in enumerate(each for each in series if each.kind == kind):
+                _draw_pod_series(axes, own, f"C{colour}")
+            axes.set(xlabel="size, mm", ylabel="share found", ylim=(-0.03, 1.03))
+            low_mm, high_mm = axes.get_xlim()
+            ticks = (1, 2, 5) if high_mm > 6 * low_mm else (1, 1.5, 2, 3, 4, 5, 7)
+            axes.xaxis.set(major_locator=LogLocator(subs=ticks), minor_formatter=NullFormatter())
+            axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+            axes.legend(loc="lower right", fontsize="small")
+
+
+def _draw_pod_series(axes: Any, own: PodSeries, colour: str) -> None:
+    bins = np.array_split(np.argsort(own.sizes_mm), _POD_BINS)
+    middles_mm = [np.median(own.sizes_mm[each]) for each in bins]
+    axes.plot(middles_mm, [own.hits[each].mean() for each in bins], ".", color=colour)
+    sizes_mm, bound_mm = (
+        np.geomspace(own.sizes_mm.min(), own.sizes_mm.max(), 200),
+        own.curve.a90_95_mm,
+    )
+    words = "not reached" if bound_mm else "below these sizes"
+    if 0 < bound_mm < math.inf:
+        axes.axvline(bound_mm, color=colour, linestyle="--", linewidth=0.9)
+        words = f"{bound_mm:.3g} mm"
+    label = f"{own.setting}{': ' * bool(own.setting)}a90/95 {words}"
+    axes.plot(sizes_mm, own.curve.chance(sizes_mm), color=colour, label=label)
 
 
 def draw_maps(path: Path, recipe: TomogramRecipe, maps: Mapping[str, Any], title: str) -> None:

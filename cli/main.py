@@ -9,9 +9,11 @@ from xrayfeed.cli import (
     bench,
     doctor,
     evaluate,
+    export,
     inspecting,
     model,
     physics,
+    pod,
     predict,
     recipes,
     scans,
@@ -20,7 +22,8 @@ from xrayfeed.cli import (
     train,
 )
 
-_EXTRAS = dict.fromkeys(("torch", "timm", "kornia", "safetensors"), "train") | {"ray": "ray"}
+_TRAINING = ("torch", "timm", "kornia", "safetensors", "statsmodels", "onnxruntime", "onnxscript")
+_EXTRAS = dict.fromkeys(_TRAINING, "train") | {"ray": "ray"}
 
 app = typer.Typer(
     help="Fresh, labelled X-ray images, streamed into a trainer.",
@@ -46,6 +49,8 @@ for command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    pod.pod,
+    export.export,
     bench.bench,
     doctor.doctor,
 ):

@@ -1,6 +1,5 @@
 """`predict` on real radiographs: a table, and pictures."""
 
-import csv
 import re
 import shutil
 from collections import Counter
@@ -14,6 +13,7 @@ from PIL import Image
 
 from xrayfeed.cli import options, sheet
 from xrayfeed.cli.reading import Reading, remark_lines
+from xrayfeed.cli.tables import write_table
 from xrayfeed.generator.scans.radiographs import Radiographs, read_radiographs
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import refuse_outputs
@@ -69,7 +69,8 @@ def predict_defects(
             remarks[
                 f"{len(odd)} images, such as {odd[0]}, are unlike training's; see the table."
             ] = None
-        _write_table(draft / _TABLE, rows)
+        # As a path, a guarded name still leads to its file.
+        write_table(draft / _TABLE, rows, guard="./")
         output.mkdir(exist_ok=True)
         for result in results:
             shutil.rmtree(result, ignore_errors=True)
@@ -107,17 +108,6 @@ def _draw(
         if overlays:
             (folder / _OVERLAYS).mkdir(exist_ok=True)
             sheet.overlay(image, mask, caption).save(folder / _OVERLAYS / file, compress_level=1)
-
-
-def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
-    def cell(value: Any) -> Any:
-        # A spreadsheet would run such a name as a formula.
-        if isinstance(value, str):
-            return f"./{value}" if value.lstrip().startswith(tuple("=+-@")) else value
-        return f"{value:.6g}"
-
-    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        csv.writer(file).writerows([list(rows[0]), *(map(cell, row.values()) for row in rows)])
 
 
 def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:

@@ -54,6 +54,8 @@ def preview(
         refuse_existing(output)
     chosen = options.changed_recipe(recipe, changes)
     labelled = chosen.with_labels(*(name for name in sheet.LABELS if name in all_fields(chosen)))
+    if getattr(chosen, "contaminants", None):
+        labelled = labelled.with_labels("boxes")
     with console.status("Generating (kernels are compiled on first use)"):
         source = TupleSource(labelled, device)
         batch = source.generate(seed, start, count) | {"index": start + np.arange(count)}

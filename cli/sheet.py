@@ -22,7 +22,7 @@ LIMITS = {
 }
 _TILE_PIXELS, _SMALL_TILE_PIXELS = 384, 256
 _CAPTION_PIXELS = 22
-_OUTLINE, _GROUND = (255, 90, 40), (40, 40, 40)
+_OUTLINE, _NAME, _GROUND = (255, 90, 40), (90, 220, 255), (40, 40, 40)
 
 
 def draw_sheet(path: Path, recipe: Recipe, batch: Batch) -> None:
@@ -46,6 +46,8 @@ def draw_sheet(path: Path, recipe: Recipe, batch: Batch) -> None:
             tile = _picture(plane, (width, height)).convert("RGB")
             if "mask" in batch:
                 _outline(tile, batch["mask"][number, 0])
+            if isinstance(recipe, RadiographRecipe) and "boxes" in batch:
+                _name_defects(tile, recipe, batch, number)
             if len(names) > 1:
                 ImageDraw.Draw(tile).text((3, 1), name, _OUTLINE, font)
             sheet.paste(tile, (x + place * tile_pixels + (tile_pixels - width) // 2, y))
@@ -79,6 +81,16 @@ def _outline(tile: Image.Image, mask: Array) -> None:
     filled = _picture(mask, tile.size).point(lambda value: 255 * (value > 0))
     around = np.array(filled.filter(ImageFilter.MaxFilter(3))) - np.array(filled)
     tile.paste(_OUTLINE, mask=Image.fromarray(around))
+
+
+def _name_defects(tile: Image.Image, recipe: RadiographRecipe, batch: Batch, number: int) -> None:
+    pen, font = ImageDraw.Draw(tile), ImageFont.load_default(11)
+    zoom = np.tile(np.divide(tile.size, recipe.image_size[::-1]), 2)
+    for kind, box in zip(batch["kinds"][number], batch["boxes"][number] * zoom, strict=True):
+        if kind >= 0:
+            name = recipe.kind_names[kind]
+            left = min(box[2] + 3, tile.width - pen.textlength(name, font))
+            pen.text((left, min(box[3], tile.height - 13)), name, _NAME, font)
 
 
 def limit_shares(batch: Batch) -> dict[str, float]:

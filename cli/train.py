@@ -97,10 +97,11 @@ def train(
     import numpy as np
 
     from xrayfeed.cli import sheet
+    from xrayfeed.cli.report import write_report
     from xrayfeed.protocol.job import Job
     from xrayfeed.trainer import ranks
     from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
-    from xrayfeed.trainer.folder import new_folder, unfinished
+    from xrayfeed.trainer.folder import REPORT, new_folder, unfinished
     from xrayfeed.trainer.real import RealSet
     from xrayfeed.trainer.sources import training_device
     from xrayfeed.trainer.training import Run
@@ -134,12 +135,18 @@ def train(
         real_images = len(images.groups) if images else 0
         summary = run.fit(folder, partial(_introduce, run, stream, folder, real_images))
     draw_score(folder, stream.recipe, run.score)
-    lines = [
+    trained = (
         f"Trained on {summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
-        f"waiting for data {summary['wait_share']:.1%} of the time.",
+        f"waiting for data {summary['wait_share']:.1%} of the time."
+    )
+    scores = list(score_lines(summary, "held-back real images" if real else SYNTHETIC))
+    text = {"training": trained, "scores": scores + sheet.limit_lines(limits)}
+    write_report(folder, chosen, run.worst, None if real else seed, **text)
+    lines = [
+        trained,
         *(f"{n:,} tuples came from {worker}." for worker, n in summary["tuples_by_worker"].items()),
-        *score_lines(summary, "held-back real images" if real else SYNTHETIC),
-        f"The run is in {folder}.",
+        *scores,
+        f"The run is in {folder}; open {REPORT} there in a browser.",
     ]
     options.report({"path": str(folder), **summary, **sheet.limit_shares(limits)}, lines, as_json)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -46,6 +47,16 @@ def entry(function: Function) -> Function:
     """Compile a function that Python calls, from any thread, and keep it on disk."""
     with kernel_cache():
         return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+
+
+def with_step(loop: Function, step: Callable[..., Any]) -> Function:
+    """A copy of a loop, in which the global `step` is that one.
+
+    A closure would be plainer, but Numba could not find its compiled code again in a new process.
+    """
+    copy = FunctionType(loop.__code__, loop.__globals__ | {"step": step})
+    copy.__qualname__ = f"{loop.__name__}_{step.__name__}"
+    return cast(Function, copy)
 
 
 def packed_entry(function: Function) -> Function:

@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING
 
 from xrayfeed.generator.kernels.cpu import CpuRadiographs
 from xrayfeed.generator.models.builtin import builtin_model
+from xrayfeed.generator.models.meshes import mesh_model
 from xrayfeed.generator.models.model import ObjectModel
 from xrayfeed.generator.scenes.sampler import Sampler
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.schema.sources import ModelSource
 
 if TYPE_CHECKING:
     from xrayfeed.generator.source import Renderer
+
+# In the box of a mesh that has no voxel_mm.
+_PRODUCT_VOXELS, _CONTAMINANT_VOXELS = 2**25, 2**19
 
 
 def prepare(
@@ -25,9 +30,18 @@ def prepare(
 
 
 def load_models(recipe: RadiographRecipe, files: Mapping[str, bytes]) -> Iterator[ObjectModel]:
-    """One at a time, since only their packed form has to stay in memory."""
+    """The products' and the contaminants', one at a time, since only their packed form is kept."""
     for number, source in enumerate(recipe.object.models):
-        if source.builtin:
-            yield builtin_model(source.builtin, source.variant, source.binning)
-        else:
-            yield ObjectModel.from_bytes(files[str(source.sha256)], f"object.models[{number}]")
+        yield _load(source, files, _PRODUCT_VOXELS, f"object.models[{number}]")
+    for key, kind in zip(recipe.additions, recipe.kinds, strict=False):
+        if kind.model:
+            yield _load(kind.model, files, _CONTAMINANT_VOXELS, f"{key}.model")
+
+
+def _load(source: ModelSource, files: Mapping[str, bytes], voxels: int, key: str) -> ObjectModel:
+    if source.builtin:
+        return builtin_model(source.builtin, source.variant, source.binning)
+    data = files[str(source.sha256)]
+    if source.is_mesh:
+        return mesh_model(data, source, voxels, key)
+    return ObjectModel.from_bytes(data, key)

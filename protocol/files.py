@@ -1,5 +1,6 @@
 """Writing results so that none is lost or left half-written."""
 
+import fcntl
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,9 @@ from itertools import chain, count
 from pathlib import Path
 
 from xrayfeed.protocol.errors import InputError
+
+# The names that `atomic` writes to first.
+DRAFTS = "." + "[0-9a-f]" * 8 + "-*"
 
 
 def refuse_existing(*paths: Path) -> None:
@@ -45,6 +49,23 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path, who: str) -> Iterator[None]:
+    """Keep others out. The system lifts the lock when its process ends, however it does."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another {who} is at work in {folder}; stop it first") from None
+        except OSError:
+            pass  # Some network file systems have no locks, and writing there must still work.
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

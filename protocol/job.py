@@ -11,7 +11,7 @@ from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.loading import MAX_RECIPE_BYTES, RecipeLike, load_recipe, to_toml
 from xrayfeed.protocol.recipe import Recipe, models_of, with_models
 from xrayfeed.protocol.schema.physics import Spectrum
-from xrayfeed.protocol.schema.radiographs import BUILTIN_MODELS, ModelSource
+from xrayfeed.protocol.schema.sources import BUILTIN_MODELS
 from xrayfeed.protocol.spectrum_file import read_spectrum
 
 MAX_MODEL_FILE_BYTES = 2**30
@@ -34,9 +34,9 @@ class Job:
             if model.file:
                 data = _read_model_file(Path(model.file))
                 files[sha256(data)] = data
-                model = ModelSource(sha256=sha256(data))
+                model = model.hashed(sha256(data))
             elif model.sha256:
-                raise InputError("object.models: give a file's path, not its sha256")
+                raise InputError("give a model file's path, not its sha256")
             models.append(model)
         recipe = recipe.with_spectra([with_lines(spectrum) for spectrum in recipe.spectra])
         return cls(with_models(recipe, models), files)
@@ -64,9 +64,8 @@ class Job:
         models = []
         for model in models_of(self.recipe):
             if model.sha256:
-                name = f"models/{model.sha256[:16]}.npz"
-                write_bytes(path.parent / name, self.model_files[model.sha256])
-                model = ModelSource(file=name)
+                data, model = self.model_files[model.sha256], model.in_folder("models")
+                write_bytes(path.parent / str(model.file), data)
             models.append(model)
         write_bytes(path, to_toml(with_models(self.recipe, models)).encode())
 
@@ -81,7 +80,7 @@ def with_lines(spectrum: Spectrum) -> Spectrum:
 def _read_model_file(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(
-            f"object.models: there is no file {path}; make one with `xrayfeed model`, "
+            f"there is no file {path}; make a model with `xrayfeed model`, give an STL mesh, "
             f"or name a built-in model: {', '.join(BUILTIN_MODELS)}"
         )
     if path.stat().st_size > MAX_MODEL_FILE_BYTES:

@@ -23,6 +23,8 @@ INDEX_END = 2**63
 MAX_BATCH_TUPLES = 2**15
 MAX_BATCH_BYTES = 2**32
 
+# These have a row for each defect. `kinds` comes with any of them, and is -1 in unused rows.
+PER_DEFECT = ("instances", "boxes", "visibility", "size_mm", "kinds")
 _ALWAYS = ("image", "pixel_mm", "cut_off", "starved_fraction", "clipped_fraction")
 
 
@@ -50,7 +52,13 @@ def all_fields(recipe: Recipe) -> dict[str, Field]:
             "fractions": Field((len(recipe.fraction_names), *size), "float32"),
             "pixel_mm": Field((), "float32"),
         }
+    defects = max(recipe.most_defects, 1)
     return common | {
+        "instances": Field((defects, *size), "uint8"),
+        "boxes": Field((defects, 4), "float32"),
+        "visibility": Field((defects,), "float32"),
+        "size_mm": Field((defects,), "float32"),
+        "kinds": Field((defects,), "int64"),
         "mask": Field((1, *size), "uint8"),
         "thickness_mm": Field((1, *size), "float32"),
         "label": Field((), "int64"),
@@ -61,7 +69,8 @@ def all_fields(recipe: Recipe) -> dict[str, Field]:
 
 def layout(recipe: Recipe) -> dict[str, Field]:
     """The fields that the recipe asks for."""
-    wanted = (*_ALWAYS, *recipe.labels)
+    wanted = {*_ALWAYS, *recipe.labels}
+    wanted |= {"kinds"} if wanted & set(PER_DEFECT) else set()
     return {name: field for name, field in all_fields(recipe).items() if name in wanted}
 
 

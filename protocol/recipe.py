@@ -1,6 +1,7 @@
 """A recipe is of one of two kinds. One with a `[phantom]` section makes tomograms."""
 
-from xrayfeed.protocol.schema.radiographs import ModelSource, RadiographRecipe
+from xrayfeed.protocol.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.schema.sources import ModelSource
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 
 Recipe = RadiographRecipe | TomogramRecipe
@@ -12,11 +13,18 @@ def kind_of(table: object) -> type[Recipe]:
 
 
 def models_of(recipe: Recipe) -> tuple[ModelSource, ...]:
-    return recipe.object.models if isinstance(recipe, RadiographRecipe) else ()
+    """The products', and then the contaminants'."""
+    if isinstance(recipe, TomogramRecipe):
+        return ()
+    return *recipe.object.models, *(kind.model for kind in recipe.kinds if kind.model)
 
 
 def with_models(recipe: Recipe, models: list[ModelSource]) -> Recipe:
     if isinstance(recipe, TomogramRecipe):
         return recipe
-    product = recipe.object.model_copy(update={"models": tuple(models)})
-    return recipe.model_copy(update={"object": product})
+    rest = iter(models)
+    own = tuple(next(rest) for _ in recipe.object.models)
+    kinds = tuple(k.model_copy(update={"model": k.model and next(rest)}) for k in recipe.kinds)
+    contaminants = recipe.contaminants and recipe.contaminants.model_copy(update={"kinds": kinds})
+    product = recipe.object.model_copy(update={"models": own})
+    return recipe.model_copy(update={"object": product, "contaminants": contaminants})

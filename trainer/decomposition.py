@@ -159,6 +159,12 @@ class Decomposer(Network):
         maps = len(self.recipe.fraction_names)
         return output[:, maps:] if self.recipe.training.uncertainty else None
 
+    def answers(self, output: torch.Tensor) -> Tensors:
+        sigma = self.uncertainty(output)
+        return {"fractions": self.decide(output)} | (
+            {} if sigma is None else {"uncertainty": sigma}
+        )
+
     def new_score(self, recipe: Recipe) -> Residuals:
         known = self.recipe.fraction_names
         if isinstance(recipe, TomogramRecipe) and recipe.fraction_names != known:

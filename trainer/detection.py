@@ -44,9 +44,10 @@ class DefectFinder(Network):
         self.recipe = recipe
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("spread", torch.ones(()))
-        if not (recipe.foreign_objects or recipe.region_removal):
+        if not recipe.most_defects:
             raise InputError(
-                "the recipe has no defect to learn; add [foreign_objects] or [region_removal]"
+                "the recipe has no defect to learn; "
+                "add [contaminants], [foreign_objects] or [region_removal]"
             )
         if pretrained and recipe.training.network == compact.NAME:
             raise InputError(f"training.pretrained: there are no weights for {compact.NAME}")
@@ -123,6 +124,9 @@ class Classifier(DefectFinder):
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return output.argmax(dim=1)
 
+    def answers(self, output: torch.Tensor) -> Tensors:
+        return {"probabilities": output.softmax(dim=1), "logits": output}
+
     def new_score(self, recipe: Recipe) -> scores.Confusion:
         known = self.recipe.class_names
         if isinstance(recipe, RadiographRecipe) and recipe.class_names != known:
@@ -165,6 +169,9 @@ class Segmenter(DefectFinder):
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return (output > 0).long()
 
+    def answers(self, output: torch.Tensor) -> Tensors:
+        return {"probabilities": output.sigmoid(), "logits": output}
+
     def new_score(self, recipe: Recipe) -> scores.Overlap:
         return scores.Overlap(self)
 
@@ -205,6 +212,9 @@ class Regressor(DefectFinder):
 
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return output.clamp(0, 1)
+
+    def answers(self, output: torch.Tensor) -> Tensors:
+        return {"defect_fraction": self.decide(output)}
 
     def new_score(self, recipe: Recipe) -> scores.Errors:
         return scores.Errors(self)

@@ -12,6 +12,7 @@ from xrayfeed.protocol.recipe import Recipe
 from xrayfeed.trainer.feed import Feed
 from xrayfeed.trainer.network import Network, Score
 from xrayfeed.trainer.sources import Tensors
+from xrayfeed.trainer.worst import WorstCases
 
 
 def held_out(stream: Feed, start: int, tuples: int, doing: str) -> Iterable[Tensors]:
@@ -26,16 +27,20 @@ def check_same_images(network: Network, recipe: Recipe) -> None:
         )
 
 
-def evaluate(network: Network, stream: Feed, tuples: int) -> Score:
+def evaluate(network: Network, stream: Feed, tuples: int, worst: WorstCases | None = None) -> Score:
     """Score on the stream's test indices, which neither training nor validation uses."""
     batches = held_out(stream, TEST_START, tuples, "Scoring on unseen tuples")
-    return score_on(network.to(stream.device), stream.recipe, batches)
+    return score_on(network.to(stream.device), stream.recipe, batches, worst)
 
 
-def score_on(network: Network, recipe: Recipe, batches: Iterable[Tensors]) -> Score:
+def score_on(
+    network: Network, recipe: Recipe, batches: Iterable[Tensors], worst: WorstCases | None = None
+) -> Score:
     check_same_images(network, recipe)
     score = network.eval().new_score(recipe)
     with torch.inference_mode():
         for batch in batches:
-            score.add(batch)
+            output = score.add(batch)
+            if worst is not None:
+                worst.add(network, batch, output)
     return score

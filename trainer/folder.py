@@ -1,17 +1,16 @@
 """A run's folder: who may write to it, and whether its run may go on with a recipe."""
 
-import fcntl
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import unused
+from xrayfeed.protocol.files import DRAFTS, claimed, unused
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.loading import parse_recipe
 from xrayfeed.protocol.recipe import Recipe
@@ -20,29 +19,12 @@ from xrayfeed.trainer.checkpoints import Header, read_header
 from xrayfeed.trainer.feed import Feed
 
 BEST, LAST, SUMMARY, RECIPE = "best.safetensors", "last.safetensors", "summary.json", "recipe.toml"
-CURVES = "tensorboard"
+CURVES, REPORT = "tensorboard", "report.html"
 # These say how long a run goes on and how it is watched, and not what it learns from.
 _FREE = {"description", "labels"} | {
     f"training.{key}"
     for key in ("steps", "minutes", "patience", "validate_every", "validation_tuples")
 }
-
-
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Keep other trainers out. The system lifts the lock when its process ends, however it does."""
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another trainer is at work in {folder}; stop it first") from None
-        except OSError:
-            pass  # Some network file systems have no locks, and training there must still work.
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def new_folder(runs: Path, name: str) -> Path:
@@ -59,8 +41,11 @@ def new_folder(runs: Path, name: str) -> Path:
 
 def prepare(folder: Path, resumed: bool) -> None:
     """Remove the results that this run replaces, and drafts that a killed one left."""
-    drafts = folder.glob(".????????-*.safetensors")
-    for path in [*drafts, *(folder / name for name in (SUMMARY, *(() if resumed else (BEST,))))]:
+    drafts = folder.glob(DRAFTS)
+    for path in [
+        *drafts,
+        *(folder / name for name in (SUMMARY, REPORT, *(() if resumed else (BEST,)))),
+    ]:
         path.unlink(missing_ok=True)
     if not resumed:
         shutil.rmtree(folder / CURVES, ignore_errors=True)
@@ -96,7 +81,7 @@ def unfinished(runs: Path, feed: Feed) -> Path | None:
     for last in sorted(runs.glob(f"*/{LAST}"), key=os.path.getmtime, reverse=True):
         with suppress(InputError, OSError):
             if not (last.parent / SUMMARY).exists() and not changes(read_header(last), feed):
-                with claimed(last.parent):
+                with claimed(last.parent, "trainer"):
                     return last.parent
     return None
 

@@ -17,7 +17,8 @@ class Score(ABC):
     headline: str
 
     @abstractmethod
-    def add(self, batch: Tensors) -> None: ...
+    def add(self, batch: Tensors) -> torch.Tensor:
+        """Return the network's output."""
 
     @abstractmethod
     def result(self) -> dict[str, Any]:
@@ -38,6 +39,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         """The answer, in the form of the label."""
+
+    @abstractmethod
+    def answers(self, output: torch.Tensor) -> Tensors:
+        """What a deployed network gives, by name."""
 
     @abstractmethod
     def new_score(self, recipe: Recipe) -> Score:

@@ -31,7 +31,7 @@ class Residuals(Score):
         self.histogram = torch.zeros(HISTOGRAM_BINS, HISTOGRAM_BINS, dtype=torch.int64)
         self.example: Tensors = {}
 
-    def add(self, batch: Tensors) -> None:
+    def add(self, batch: Tensors) -> torch.Tensor:
         output, materials = self._network(batch["image"]), len(self._names)
         predicted, sigma = self._network.decide(output), self._network.uncertainty(output)
         if not self._tuples:
@@ -59,6 +59,7 @@ class Residuals(Score):
         )
         counts = (row * HISTOGRAM_BINS + column).flatten().bincount(minlength=HISTOGRAM_BINS**2)
         self.histogram += counts.reshape_as(self.histogram).cpu()
+        return torch.as_tensor(output)
 
     def result(self) -> dict[str, Any]:
         everywhere, flat = self._moments

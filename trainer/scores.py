@@ -22,12 +22,13 @@ class _Decisions(Score):
     def __init__(self, network: Network) -> None:
         self._network, self._tuples, self._loss = network, 0, 0.0
 
-    def add(self, batch: Tensors) -> None:
+    def add(self, batch: Tensors) -> torch.Tensor:
         network = self._network
         output, target = network(batch["image"]), batch[network.recipe.training.target]
         self._count(network.decide(output).cpu(), target.cpu())
         self._loss += float(network.loss(output, target)) * len(target)
         self._tuples += len(target)
+        return torch.as_tensor(output)
 
     def result(self) -> dict[str, Any]:
         return {"tuples": self._tuples, "loss": self._loss / self._tuples, **self._summed()}

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from xrayfeed.protocol.errors import DeviceError, InputError
-from xrayfeed.protocol.files import write_bytes
+from xrayfeed.protocol.files import claimed, write_bytes
 from xrayfeed.protocol.layout import VALIDATION_START, tuple_bytes
 from xrayfeed.protocol.progress import console
 from xrayfeed.trainer import folder as files
@@ -25,6 +25,7 @@ from xrayfeed.trainer.networks import build_network
 from xrayfeed.trainer.ranks import largest, rank_and_count
 from xrayfeed.trainer.real import RealSet
 from xrayfeed.trainer.sources import Tensors
+from xrayfeed.trainer.worst import WorstCases
 
 _MAX_VALIDATION_BYTES = 2**33
 _MOST_CHANGES_SHOWN = 10
@@ -82,7 +83,7 @@ class Run:
     def fit(self, folder: Path, on_start: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """Train, replacing an earlier run in the folder, and score the best checkpoint."""
         stream, progress = self._stream, self.progress
-        with self._together(), files.claimed(folder):
+        with self._together(), claimed(folder, "trainer"):
             files.prepare(folder, self._resumed)
             if self._changed:
                 files.set_aside(folder, progress.step, stream.recipe)
@@ -95,7 +96,8 @@ class Run:
             if progress.step == first_step:
                 console.print(f"The run had ended already; {_GO_FURTHER}.")
             best = load_checkpoint(folder).network
-            self.score = evaluate(best, stream, stream.recipe.training.validation_tuples)
+            self.worst, tuples = WorstCases(), stream.recipe.training.validation_tuples
+            self.score = evaluate(best, stream, tuples, self.worst)
             summary = {
                 **self.score.result(),
                 "steps": progress.step,

@@ -7,6 +7,7 @@ from xrayfeed.protocol.layout import Array
 
 # What a seed's keys are for. Each spectrum has its own, from BEAM_KEY on.
 SCENE_KEY, CLASS_KEY, GEOMETRY_KEY, BEAM_KEY = range(4)
+CONTAMINANT_KEY, REALISM_KEY, DRIFT_KEY, ANGLE_KEY = range(16, 20)
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014).
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)

@@ -1,105 +1,109 @@
 """Runs the radiograph kernels on CPU threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
-from xrayfeed.generator.jit import entry
-from xrayfeed.generator.kernels.blur import blur_weights, spread_across, spread_down
-from xrayfeed.generator.kernels.pixel import (
-    PLANES,
-    SCALARS,
-    finish_tuple,
-    render_pixel,
-    work_length,
-)
-from xrayfeed.generator.kernels.records import SUMS, TALLIES
+from xrayfeed.generator.jit import entry, u32, with_step
+from xrayfeed.generator.kernels.exposure import expose_pixel
+from xrayfeed.generator.kernels.pipeline import STEPS, Pipeline, Step
+from xrayfeed.generator.kernels.pixel import trace_pixel, work_length
+from xrayfeed.generator.kernels.records import CLIPPED, STARVED, TALLIES, TRACED_TALLIES, Drawn
 from xrayfeed.protocol.layout import Array, Batch, all_fields, empty_batch
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
 # A band of rows is walked column by column, so that neighbouring rays find their voxels cached.
 _BAND_ROWS = 4
 _TASKS_PER_THREAD = 8
+# Each copy of the loop has its own.
+step: Step
 
 
 @entry
-def _render_bands(
-    constants: tuple[Array, Array],
-    drawn: tuple[Array, Array, Array],
-    tallies: Array,
-    work: Array,
-    planes: tuple[Array, Array, Array],
-    first: int,
-    end: int,
-) -> None:
-    rows, columns = planes[0].shape[2:]
+def _trace_bands(given: Any, tallies: Array, work: Array, first: int, end: int) -> None:
+    rows, columns = given[8].shape[2:]
     for task in range(first, end):
         item, band = divmod(task, tallies.shape[1])
         tally = tallies[item, band]
         for column in range(columns):
             for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
-                sums = render_pixel(constants, drawn, tally, work, planes, item, row, column)
-                for slot in range(SUMS):
+                sums = trace_pixel(given, work, u32(item), u32(row), u32(column))
+                for slot in range(TRACED_TALLIES):
                     tally[slot] += sums[slot]
 
 
 @entry
-def _finish(
-    scenes: Array, tallies: Array, scalars: tuple[Array, Array, Array, Array, Array], readings: int
-) -> None:
-    for item in range(len(scenes)):
-        finish_tuple(scenes, tallies, scalars, readings, item)
+def _expose_bands(given: Any, tallies: Array, first: int, end: int) -> None:
+    rows, columns = given[0][3].shape[2:]
+    for task in range(first, end):
+        item, band = divmod(task, tallies.shape[1])
+        for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
+            for column in range(columns):
+                starved, clipped = expose_pixel(given, u32(item), u32(row), u32(column))
+                tallies[item, band, STARVED] += starved
+                tallies[item, band, CLIPPED] += clipped
 
 
-@entry
-def _blur(weights: Array, depths: Array, intensities: Array) -> None:
-    rows, columns = depths.shape
-    for row in range(rows):
-        for column in range(columns):
-            intensities[row, column] = spread_across(weights, depths, row, column)
-    for row in range(rows):
-        for column in range(columns):
-            depths[row, column] = spread_down(weights, intensities, row, column)
+def _lines(given: Any, grid: tuple[int, int, int], first: int, end: int) -> None:
+    for task in range(first, end):
+        item, line = divmod(task, grid[1])
+        for place in range(grid[2]):
+            step(given, u32(item), u32(line), u32(place))  # noqa: F821
 
 
-class CpuRadiographs:
+_LOOPS = {each: entry(with_step(_lines, each)) for each in STEPS}
+
+
+class CpuRadiographs(Pipeline):
+    lanes, most_values = 1, 2**21
+
     def __init__(
         self, recipe: RadiographRecipe, voxels: Array, mu_per_mm: Array, threads: int
     ) -> None:
-        self._recipe = recipe
-        self._constants = voxels, mu_per_mm
-        self._threads = threads
+        super().__init__(recipe)
+        self._constants, self._threads = (voxels, mu_per_mm), threads
+        self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
+        self._bands = -(-recipe.scanner.rows // _BAND_ROWS)
         self._unwanted = {
             name: np.empty((0, *field.shape), field.dtype)
             for name, field in all_fields(recipe).items()
         }
 
     def render(self, drawn: Sequence[Array]) -> Batch:
-        scanner, scenes = self._recipe.scanner, drawn[0]
-        batch = empty_batch(self._recipe, len(scenes))
-        arrays = self._unwanted | batch
-        planes = tuple(arrays[name] for name in PLANES)
-        bands = -(-scanner.rows // _BAND_ROWS)
-        tallies = np.zeros((len(scenes), bands, TALLIES), np.int64)
-        total = len(scenes) * bands
-        size = -(-total // (self._threads * _TASKS_PER_THREAD))
-
-        def run(first: int) -> None:
-            end = min(first + size, total)
-            work = np.empty(work_length(self._recipe.channels), np.float32)
-            _render_bands(self._constants, tuple(drawn), tallies, work, planes, first, end)  # type: ignore[arg-type]
-
+        batch = empty_batch(self._recipe, len(drawn[0]))
         # Threads of our own, for one batch: Numba's pool would not survive a DataLoader's fork.
-        with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(run, range(0, total, size)))
-            if self._recipe.blur_pixels:
-                weights = blur_weights(self._recipe.blur_pixels)
-                list(
-                    pool.map(
-                        lambda one: _blur(weights, one, np.empty_like(one)), batch["image"][:, 0]
-                    )
-                )
-        scalars = tuple(arrays[name] for name in SCALARS)
-        _finish(scenes, tallies.sum(axis=1), scalars, batch["image"][0].size)  # type: ignore[arg-type]
+        with ThreadPoolExecutor(self._threads) as self._pool:
+            self.render_all(Drawn(*drawn), self._constants, self._unwanted | batch)
         return batch
+
+    def _share_out(self, tasks: int, run: Callable[[int, int], None], per_thread: int = 2) -> None:
+        if self._threads == 1 or tasks == 1:
+            return run(0, tasks)
+        size = -(-tasks // (self._threads * per_thread))
+        list(self._pool.map(lambda at: run(at, min(at + size, tasks)), range(0, tasks, size)))
+
+    def _bring(self, host: Drawn) -> Drawn:
+        return host._replace(inserts=host.inserts.copy())
+
+    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, np.float32)
+
+    def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None:
+        self._share_out(grid[0] * grid[1], lambda *tasks: _LOOPS[step](given, grid, *tasks))
+
+    def _trace(self, given: Any, count: int) -> Array:
+        tallies = np.zeros((count, self._bands, TALLIES), np.int64)
+
+        def run(first: int, end: int) -> None:
+            _trace_bands(given, tallies, np.empty(self._work_length, np.float32), first, end)
+
+        self._share_out(count * self._bands, run, _TASKS_PER_THREAD)
+        return tallies
+
+    def _expose(self, given: Any, tallies: Array) -> None:
+        self._share_out(len(tallies) * self._bands, lambda *at: _expose_bands(given, tallies, *at))
+
+    def _totals(self, tallies: Array) -> Array:
+        return np.asarray(tallies.sum(axis=1))

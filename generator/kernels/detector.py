@@ -29,9 +29,15 @@ def readout_of(beam: Record) -> Readout:
 
 
 @shared
-def _unit(bits: int, shift: int) -> float:
+def unit(bits: int, shift: int) -> float:
     """21 of the bits as a number strictly between 0 and 1."""
     return (f32(i32((bits >> u64(shift)) & u64(2**21 - 1))) + f32(0.5)) * f32(2.0**-21)
+
+
+@shared
+def polar_normal(bits: int) -> tuple[float, float]:
+    """Box and Muller's radius, and angle in turns, from the low 42 bits."""
+    return math.sqrt(max(f32(-2) * log(unit(bits, 0)), f32(0))), unit(bits, 21)
 
 
 @shared
@@ -72,10 +78,9 @@ def reading(readout: Readout, photons: float, per_count: float, draw: int, few: 
     `few` says whether the mean is under MANY_PHOTONS. As a constant False, it leaves no branch.
     """
     bits = random_bits(readout.key, draw)
-    radius = math.sqrt(max(f32(-2) * log(_unit(bits, 0)), f32(0)))
-    turns = _unit(bits, 21)
+    radius, turns = polar_normal(bits)
     if few:
-        photons = _few_photons(photons, _unit(bits, 42))
+        photons = _few_photons(photons, unit(bits, 42))
     else:
         photons = _many_photons(photons, radius * sin_turns(turns))
     count = photons / per_count + readout.sigma_count * radius * sin_turns(turns + f32(0.25))

@@ -2,113 +2,111 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from xrayfeed.generator.jit import u32
-from xrayfeed.generator.kernels.blur import blur_weights, spread_across, spread_down
+from xrayfeed.generator.jit import u32, with_step
 from xrayfeed.generator.kernels.cuda import DeviceArray, GpuRenderer, cuda, kernel, launch
-from xrayfeed.generator.kernels.pixel import (
-    PLANES,
-    SCALARS,
-    finish_tuple,
-    render_pixel,
-    work_length,
-)
-from xrayfeed.generator.kernels.records import SUMS, TALLIES
+from xrayfeed.generator.kernels.exposure import expose_pixel
+from xrayfeed.generator.kernels.pipeline import STEPS, Pipeline, Step
+from xrayfeed.generator.kernels.pixel import trace_pixel, work_length
+from xrayfeed.generator.kernels.records import CLIPPED, STARVED, TALLIES, TRACED_TALLIES, Drawn
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
-# A warp covers 8 x 4 pixels: the closer its rays, the more alike their steps and their voxels.
-_BLOCK_COLUMNS, _BLOCK_ROWS = 8, 8
-_FINISH_BLOCK = 32
+# A warp traces 8 x 4 pixels: the closer its rays, the more alike their steps and their voxels.
+_TRACING_BLOCK = 8, 8
+# The other steps only read and write planes, along their rows.
+_BLOCK = 32, 4
 _FLOAT = np.dtype("f4")
+# Each copy of the kernel has its own.
+step: Step
 
 
 @kernel
-def render_kernel(
-    voxels: Array,
-    mu_per_mm: Array,
-    scenes: Array,
-    parts: Array,
-    beams: Array,
-    tallies: Array,
-    work_floats: int,
-    image: Array,
-    mask: Array,
-    thickness_mm: Array,
-) -> None:
-    # Unsigned, so that indexing need not allow for negative values.
-    column = u32(cuda.blockIdx.x * _BLOCK_COLUMNS + cuda.threadIdx.x)
-    row, item = u32(cuda.blockIdx.y * _BLOCK_ROWS + cuda.threadIdx.y), u32(cuda.blockIdx.z)
-    thread = cuda.threadIdx.y * _BLOCK_COLUMNS + cuda.threadIdx.x
-    block_sums = cuda.shared.array(SUMS, np.int32)
+def trace_kernel(given: Any, tallies: Array, work_floats: int) -> None:
+    x, y, z = cuda.grid(3)
+    thread = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x
+    block_sums = cuda.shared.array(TRACED_TALLIES, np.int32)
     work = cuda.shared.array(0, _FLOAT)[u32(thread * work_floats) :]
-    if thread < SUMS:
+    if thread < TRACED_TALLIES:
         block_sums[thread] = 0
     cuda.syncthreads()
-    if row < image.shape[2] and column < image.shape[3]:
-        constants, drawn = (voxels, mu_per_mm), (scenes, parts, beams)
-        planes = image, mask, thickness_mm
-        sums = render_pixel(constants, drawn, tallies[item], work, planes, item, row, column)
-        for slot in range(SUMS):
+    if y < given[8].shape[2] and x < given[8].shape[3]:
+        # Unsigned, so that indexing need not allow for negative values.
+        sums = trace_pixel(given, work, u32(z), u32(y), u32(x))
+        for slot in range(TRACED_TALLIES):
             if sums[slot]:
                 cuda.atomic.add(block_sums, slot, sums[slot])
     cuda.syncthreads()
-    if thread < SUMS and block_sums[thread]:
-        cuda.atomic.add(tallies, (item, thread), np.int64(block_sums[thread]))
+    if thread < TRACED_TALLIES and block_sums[thread]:
+        cuda.atomic.add(tallies, (z, thread), np.int64(block_sums[thread]))
 
 
 @kernel
-def finish_kernel(
-    scenes: Array,
-    tallies: Array,
-    readings: int,
-    label: Array,
-    defect_fraction: Array,
-    cut_off: Array,
-    starved_fraction: Array,
-    clipped_fraction: Array,
-) -> None:
-    item = cuda.grid(1)
-    if item < len(scenes):
-        scalars = label, defect_fraction, cut_off, starved_fraction, clipped_fraction
-        finish_tuple(scenes, tallies, scalars, readings, item)
+def expose_kernel(given: Any, tallies: Array) -> None:
+    x, y, z = cuda.grid(3)
+    if y < given[0][3].shape[2] and x < given[0][3].shape[3]:
+        starved, clipped = expose_pixel(given, u32(z), u32(y), u32(x))
+        if starved:
+            cuda.atomic.add(tallies, (z, STARVED), np.int64(starved))
+        if clipped:
+            cuda.atomic.add(tallies, (z, CLIPPED), np.int64(clipped))
 
 
-@kernel
-def blur_kernel(weights: Array, source: Array, target: Array, is_first: bool) -> None:
-    column, row, item = cuda.grid(3)
-    if row < source.shape[2] and column < source.shape[3]:
-        if is_first:
-            target[item, 0, row, column] = spread_across(weights, source[item, 0], row, column)
-        else:
-            target[item, 0, row, column] = spread_down(weights, source[item, 0], row, column)
+def _places(given: Any, grid: tuple[int, int, int]) -> None:
+    x, y, z = cuda.grid(3)
+    if y < grid[1] and x < grid[2]:
+        step(given, u32(z), u32(y), u32(x))  # noqa: F821
 
 
-class GpuRadiographs(GpuRenderer):
+KERNELS = {each: kernel(with_step(_places, each)) for each in STEPS}
+
+
+class GpuRadiographs(GpuRenderer, Pipeline):
+    lanes, most_values = 256, 2**26
+
     def __init__(
         self, recipe: RadiographRecipe, index: int, voxels: Array, mu_per_mm: Array
     ) -> None:
-        super().__init__(recipe, index, voxels, mu_per_mm, blur_weights(recipe.blur_pixels))
+        GpuRenderer.__init__(self, recipe, index, voxels, mu_per_mm)
+        Pipeline.__init__(self, recipe)
+        self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
 
     def _queue(self, drawn: Sequence[Array], outputs: dict[str, DeviceArray]) -> None:
-        count, channels, rows, columns = outputs["image"].shape
-        scenes, parts, beams = map(self._upload, ("scenes", "parts", "beams"), drawn)
-        tallies = self._upload("tallies", np.zeros((count, TALLIES), np.int64))
-        grid = -(-columns // _BLOCK_COLUMNS), -(-rows // _BLOCK_ROWS), count
-        *constants, weights = self._constants
-        given = *constants, scenes, parts, beams, tallies, work_length(channels)
-        planes, scalars = ([outputs[name] for name in names] for names in (PLANES, SCALARS))
-        block = _BLOCK_COLUMNS, _BLOCK_ROWS
-        shared_bytes = 4 * work_length(channels) * math.prod(block)
-        launch(render_kernel, grid, block, self._stream, *given, *planes, shared_bytes=shared_bytes)
-        if len(weights) > 1:
-            image = outputs["image"]
-            between = self._buffer("intensities", image.shape, _FLOAT)
-            launch(blur_kernel, grid, block, self._stream, weights, image, between, True)
-            launch(blur_kernel, grid, block, self._stream, weights, between, image, False)
-        readings, blocks = math.prod(outputs["image"].shape[1:]), -(-count // _FINISH_BLOCK)
-        launch(
-            finish_kernel, blocks, _FINISH_BLOCK, self._stream, scenes, tallies, readings, *scalars
-        )
+        voxels, mu_per_mm = self._constants
+        self.render_all(Drawn(*drawn), (voxels, mu_per_mm), outputs)
+
+    def _launch(
+        self, compiled: Any, grid: Sequence[int], block: tuple[int, int], *given: Any, **more: int
+    ) -> None:
+        blocks = -(-grid[2] // block[0]), -(-grid[1] // block[1]), grid[0]
+        launch(compiled, blocks, block, self._stream, *given, **more)
+
+    def _bring(self, host: Drawn) -> Drawn:
+        return Drawn(*map(self._upload, Drawn._fields, host))
+
+    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
+        # Kept at its largest, since allocating waits for all of the GPU's work.
+        if name in self._buffers:
+            shape = tuple(map(max, shape, (0, *self._buffers[name].shape[1:])))
+            if shape[1:] != self._buffers[name].shape[1:]:
+                self._stream.synchronize()
+                del self._buffers[name]
+        scratch: Array = self._buffer(name, shape, _FLOAT)
+        return scratch
+
+    def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None:
+        self._launch(KERNELS[step], grid, _BLOCK, given, grid)
+
+    def _trace(self, given: Any, count: int) -> Array:
+        tallies: Array = self._upload("tallies", np.zeros((count, TALLIES), np.int64))
+        grid, floats = (count, *self._recipe.image_size), self._work_length
+        size = 4 * floats * math.prod(_TRACING_BLOCK)
+        self._launch(trace_kernel, grid, _TRACING_BLOCK, given, tallies, floats, shared_bytes=size)
+        return tallies
+
+    def _expose(self, given: Any, tallies: Array) -> None:
+        grid = len(tallies), *self._recipe.image_size
+        self._launch(expose_kernel, grid, _BLOCK, given, tallies)

@@ -123,25 +123,25 @@ def _cube_exit(leave: Vector, inverse: Vector, reach: float) -> float:
 
 
 @shared
-def _nearest_seed_mm(scene: Record, first: int, end: int, point_mm: Vector) -> float:
+def _nearest_seed_mm(product: Record, first: int, end: int, point_mm: Vector) -> float:
     nearest = f32(_HUGE)
     for cell in range(first, end):
-        offset = subtract(load_row(scene["seeds_mm"], u32(cell)), point_mm)
+        offset = subtract(load_row(product["seeds_mm"], u32(cell)), point_mm)
         nearest = min(nearest, dot(offset, offset))
     return math.sqrt(nearest)
 
 
 @shared
-def _voronoi(scene: Record, x: int, y: int, z: int) -> tuple[bool, float]:
+def _voronoi(product: Record, x: int, y: int, z: int) -> tuple[bool, float]:
     """Whether a voxel's cell is kept, and for how many mm along any ray that answer holds."""
-    voxel_mm = load(scene["voxel_mm"])
+    voxel_mm = load(product["voxel_mm"])
     centre_mm = (
         (f32(x) + f32(0.5)) * voxel_mm[0],
         (f32(y) + f32(0.5)) * voxel_mm[1],
         (f32(z) + f32(0.5)) * voxel_mm[2],
     )
-    kept_mm = _nearest_seed_mm(scene, i32(0), scene["kept_cells"], centre_mm)
-    removed_mm = _nearest_seed_mm(scene, scene["kept_cells"], scene["cells"], centre_mm)
+    kept_mm = _nearest_seed_mm(product, i32(0), product["kept_cells"], centre_mm)
+    removed_mm = _nearest_seed_mm(product, product["kept_cells"], product["cells"], centre_mm)
     return kept_mm < removed_mm, f32(0.5) * abs(kept_mm - removed_mm) - length(voxel_mm)
 
 
@@ -167,15 +167,24 @@ def _line(start: Vector, step: Vector, inverse: Vector, distance: float, per_s: 
 
 
 @shared
-def _read(voxels: Array, lookup: _Lookup, line: _Line, s: float) -> tuple[int, int, int, int]:
+def _read(
+    voxels: Array, address: tuple[int, int, int], line: _Line, s: float
+) -> tuple[int, int, int, int]:
     point = along(line.start, line.step, s)
     x, y, z = i32(point[0]), i32(point[1]), i32(point[2])
-    return x, y, z, voxel_code(voxels, lookup.address, x, y, z)
+    return x, y, z, voxel_code(voxels, address, x, y, z)
+
+
+@shared
+def _leave(line: _Line, x: int, y: int, z: int) -> Vector:
+    """For each axis, the s at which the line leaves a voxel's layer."""
+    inverse = line.inverse
+    return add((f32(x) * inverse[0], f32(y) * inverse[1], f32(z) * inverse[2]), line.face)
 
 
 @shared
 def _advance(
-    scene: Record,
+    product: Record,
     paths: Array,
     lookup: _Lookup,
     line: _Line,
@@ -188,30 +197,29 @@ def _advance(
     x, y, z, code = voxel
     s, kept, settled_s = cursor
     volume, defect, defect_volume = sums
-    inverse = line.inverse
-    leave = add((f32(x) * inverse[0], f32(y) * inverse[1], f32(z) * inverse[2]), line.face)
+    inverse, leave = line.inverse, _leave(line, x, y, z)
     reach = u32(code >> lookup.label_bits)
     label = u32(code - (reach << lookup.label_bits))
     s_exit = min(_cube_exit(leave, inverse, f32(i32(reach))), s_end)
     if label == lookup.defect_label:
         if s >= settled_s:
-            kept, holds_mm = _voronoi(scene, x, y, z)
+            kept, holds_mm = _voronoi(product, x, y, z)
             settled_s = s + holds_mm * lookup.s_per_mm
         s_exit = min(s_exit, max(settled_s, _cube_exit(leave, inverse, f32(0))))
         if kept:
             defect += s_exit - s
-            defect_volume += _volume(scene, line, s, s_exit)
+            defect_volume += _volume(product, line, s, s_exit)
         else:
-            label = scene["region_host_label"]
+            label = product["region_host_label"]
     paths[label] += (s_exit - s) * lookup.t_per_s
-    volume += _volume(scene, line, s, s_exit) if label != u32(0) else f32(0)
+    volume += _volume(product, line, s, s_exit) if label != u32(0) else f32(0)
     return _Cursor(s_exit, kept, settled_s), Crossing(volume, defect, defect_volume)
 
 
 @shared
-def _volume(scene: Record, line: _Line, s: float, s_exit: float) -> float:
+def _volume(product: Record, line: _Line, s: float, s_exit: float) -> float:
     distance = line.distance + (s + s_exit) * (f32(0.5) * line.distance_per_s)
-    return (s_exit - s) * distance * max(distance, scene["fan"])
+    return (s_exit - s) * distance * max(distance, product["fan"])
 
 
 @shared
@@ -236,7 +244,7 @@ def _texture_levels(
 
 @shared
 def march(
-    voxels: Array, scene: Record, part: Record, paths: Array, origin: Vector, direction: Vector
+    voxels: Array, product: Record, part: Record, paths: Array, origin: Vector, direction: Vector
 ) -> Crossing:
     """Integrate over t along origin + t direction in the body frame, from source to detector.
 
@@ -247,14 +255,14 @@ def march(
     to_voxels = load_matrix(part["to_voxels"])
     ray_start = add(apply(to_voxels, origin), load(part["origin_voxels"]))
     ray_step = apply(to_voxels, direction)
-    size, source_t = load(part["size"]), scene["source_t"]
+    size, source_t = load(part["size"]), product["source_t"]
     margin = load(part["warp_reach_voxels"])
     t, t_end = _clip(ray_start, _reciprocals(ray_step), size, margin, -source_t, one - source_t)
     if t >= t_end:
         return sums
 
-    wave_per_mm = load_matrix(scene["wave_per_mm"])
-    phase = add(apply(wave_per_mm, origin), load(scene["wave_phase"]))
+    wave_per_mm = load_matrix(product["wave_per_mm"])
+    phase = add(apply(wave_per_mm, origin), load(product["wave_phase"]))
     rate = apply(wave_per_mm, direction)
     bend = dot(load(part["wave_bend"]), (rate[0] * rate[0], rate[1] * rate[1], rate[2] * rate[2]))
     bend += dot(ray_step, ray_step) * f32(1 / _LONGEST_PIECE**2)
@@ -262,9 +270,9 @@ def march(
     piece_t = (t_end - t) / f32(pieces)
     lookup = _Lookup(
         (part["address"][0], part["address"][1], part["address"][2]),
-        scene["label_bits"],
+        product["label_bits"],
         part["defect_label"],
-        one / (piece_t * length(direction) * scene["warp_stretch"]),
+        one / (piece_t * length(direction) * product["warp_stretch"]),
         piece_t,
     )
     # The outermost voxels are empty. Staying half a voxel inside keeps every read in the volume.
@@ -282,16 +290,44 @@ def march(
         first_s, last_s = _clip(start, inverse, size, inside, zero, one)
         if part["texture_offset"] and first_s < last_s:
             levels = _texture_levels(voxels, part, start, step, first_s, last_s)
-            paths[scene["texture_label"]] += levels * scene["texture_share"] * piece_t
+            paths[product["texture_label"]] += levels * product["texture_share"] * piece_t
         forth = _line(start, step, inverse, distance, piece_t)
         back = _line(end, times(step, -one), times(inverse, -one), distance + piece_t, -piece_t)
         front, rear = _Cursor(first_s, True, settled_s), _Cursor(one - last_s, True, settled_s)
         while front.s + rear.s < f32(_MET):
             ahead, behind = (
-                _read(voxels, lookup, forth, front.s),
-                _read(voxels, lookup, back, rear.s),
+                _read(voxels, lookup.address, forth, front.s),
+                _read(voxels, lookup.address, back, rear.s),
             )
-            front, sums = _advance(scene, paths, lookup, forth, front, ahead, one - rear.s, sums)
-            rear, sums = _advance(scene, paths, lookup, back, rear, behind, one - front.s, sums)
+            front, sums = _advance(product, paths, lookup, forth, front, ahead, one - rear.s, sums)
+            rear, sums = _advance(product, paths, lookup, back, rear, behind, one - front.s, sums)
 
     return Crossing(sums[0] * piece_t, sums[1] * piece_t, sums[2] * piece_t)
+
+
+@shared
+def box_chord(start: Vector, step: Vector, size: Vector) -> tuple[float, float]:
+    """The t at which start + t step enters and leaves the box [0, size]."""
+    none = f32(0), f32(0), f32(0)
+    return _clip(start, _reciprocals(step), size, none, f32(-_HUGE), f32(_HUGE))
+
+
+@shared
+def rigid_chord(voxels: Array, insert: Record, start: Vector, step: Vector) -> float:
+    """For how much of t a straight ray is inside a volume of the labels 0 and 1."""
+    inside = f32(-0.5), f32(-0.5), f32(-0.5)
+    size, inverse = load(insert["size"]), _reciprocals(step)
+    t, t_end = _clip(start, inverse, size, inside, f32(-_HUGE), f32(_HUGE))
+    s = total = f32(0)
+    if t >= t_end:
+        return total
+    piece = times(step, t_end - t)
+    line = _line(along(start, step, t), piece, _reciprocals(piece), s, s)
+    address = insert["address"][0], insert["address"][1], insert["address"][2]
+    while s < f32(_MET):
+        x, y, z, code = _read(voxels, address, line, s)
+        reach = f32(i32(code >> u32(1)))
+        s_exit = min(_cube_exit(_leave(line, x, y, z), line.inverse, reach), f32(1))
+        total += s_exit - s if code & u32(1) else f32(0)
+        s = s_exit
+    return total * (t_end - t)

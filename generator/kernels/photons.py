@@ -22,6 +22,8 @@ BEAM = np.dtype(
         ("open_beam_count", "f4"),
         ("sigma_count", "f4"),
         ("full_scale_count", "f4"),
+        # How much brighter the open beam is than in the flat field, by a drift of the voltage.
+        ("drift", "f4"),
         ("noisy_flat", "u2"),
         ("whole_counts", "u2"),
     ],

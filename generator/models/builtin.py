@@ -1,4 +1,4 @@
-"""Synthetic stand-ins for the paper's scans, on its grid and with its attenuations.
+"""Synthetic objects: stand-ins for the paper's scans, on its grid, and two from a factory.
 
 Shapes are functions of position in mm, so every binning of a variant is the same object. They are
 computed in float64 from RandomState, whose stream NumPy never changes: all machines must agree.
@@ -18,7 +18,7 @@ Slicer = Callable[[Array, Array, Array], Iterator[Array]]
 
 
 def builtin_model(name: str, variant: int = 0, binning: int = 1) -> ObjectModel:
-    make = {"avocado": _avocado, "clay": _clay}[name]
+    make = {"avocado": _avocado, "clay": _clay, "fillet": _fillet, "casting": _casting}[name]
     return make(np.random.RandomState(variant), binning)
 
 
@@ -128,3 +128,56 @@ def _avocado(random: np.random.RandomState, binning: int) -> ObjectModel:
         Material("air", 0.010),
     )
     return ObjectModel(labels, (voxel_mm * binning,) * 3, materials)
+
+
+def _fillet(random: np.random.RandomState, binning: int) -> ObjectModel:
+    """A piece of meat with streaks of fat, flat below and thinning towards one end."""
+    meat, fat = 1, 2
+    half_mm = np.array([58, 13, 31]) * random.uniform(0.92, 1, 3)
+    lumps, grain, streaks = _Bumps(random, 14), _Bumps(random, 3), _Bumps(random, 4)
+
+    def slicer(z_mm: Array, y_mm: Array, x_mm: Array) -> Iterator[Array]:
+        # The fields are stretched along the fibres, and so also cover the whole length.
+        fields = (each.planes(z_mm / 1.6, y_mm, x_mm) for each in (lumps, grain))
+        for z, lump, fine, streak in zip(
+            z_mm, *fields, streaks.planes(z_mm / 5, y_mm, x_mm), strict=True
+        ):
+            along = z / half_mm[0]
+            across = x_mm / (half_mm[2] * (0.85 - 0.2 * along))
+            dome = np.sqrt(np.maximum(1 + 0.1 * np.tanh(lump) - along**2 - across**2, 0))
+            height_mm = 2 * half_mm[1] * dome * (0.75 - 0.2 * along) * (1 + 0.03 * fine)
+            above_mm = half_mm[1] - y_mm[:, None]
+            inside = (above_mm > 2.5 * (1 - dome) ** 3) & (above_mm < height_mm)
+            yield inside * np.where(streak > 1.7, fat, meat)
+
+    voxel_mm = 0.4
+    labels = _rasterise(slicer, (62, 14, 34), voxel_mm, binning)
+    materials = Material("meat", 0.0238), Material("fat", 0.0198)
+    return ObjectModel(labels, (voxel_mm * binning,) * 3, materials)
+
+
+def _casting(random: np.random.RandomState, binning: int) -> ObjectModel:
+    """A flange with a bored hub, ribs and bolt holes, whose axis is y."""
+    bolts = random.randint(4, 7)
+    radius_mm, plate_mm, hub_mm = random.uniform((36, 7, 13), (40, 9, 16))
+
+    def slicer(z_mm: Array, y_mm: Array, x_mm: Array) -> Iterator[Array]:
+        height_mm = 13 - y_mm[:, None]
+        for z in z_mm:
+            out_mm, sector = np.hypot(z, x_mm), 2 * np.pi / bolts
+            angle = abs((np.arctan2(z, x_mm) + sector / 2) % sector - sector / 2)
+            from_bolt_mm = abs(out_mm * np.exp(1j * (sector / 2 - angle)) - 0.76 * radius_mm)
+            # Walls have the draft that lets a casting leave its mould.
+            draft_mm = 0.06 * height_mm
+            plate = (out_mm < radius_mm - draft_mm) & (height_mm < plate_mm)
+            hub = (out_mm < hub_mm - draft_mm) & (height_mm < 26)
+            rib = out_mm * np.sin(angle) < 3.2 - draft_mm
+            rib &= height_mm < plate_mm + 15 * (0.9 * radius_mm - out_mm) / (radius_mm - hub_mm)
+            boss = (from_bolt_mm < 6.5 - draft_mm) & (height_mm < plate_mm + 3)
+            solid = plate | hub | boss | (rib & (out_mm < 0.9 * radius_mm) & (height_mm < 24))
+            yield solid & (height_mm > 0) & (out_mm > 6.5) & (from_bolt_mm > 3.2)
+
+    voxel_mm = 0.2
+    labels = _rasterise(slicer, (41, 13.2, 41), voxel_mm, binning)
+    # Aluminium at 80 keV.
+    return ObjectModel(labels, (voxel_mm * binning,) * 3, (Material("metal", 0.054),))

@@ -13,6 +13,7 @@ import numpy as np
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.schema.values import choices, shown
 
 FORMAT = "xrayfeed-model"
 VERSION = 1
@@ -94,6 +95,13 @@ class ObjectModel:
                 f"hardening is up to {MAX_HARDENING_NODES} pairs of a share and a factor, "
                 "none negative, with shares that add up to 1"
             )
+
+    def label_of(self, key: str, name: str) -> int:
+        """Of the material that a recipe's key names."""
+        names = [material.name.lower() for material in self.materials]
+        if name.lower() not in names:
+            raise InputError(f"{key} = {shown(name)}: not in the model; {choices(name, names)}")
+        return names.index(name.lower()) + 1
 
     def volumes_mm3(self) -> list[float]:
         """The volume of each material."""

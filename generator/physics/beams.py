@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xrayfeed.generator.kernels.blur import kept_variance
-from xrayfeed.generator.kernels.counters import BEAM_KEY, random_table, spread
+from xrayfeed.generator.kernels.counters import BEAM_KEY, DRIFT_KEY, random_table, spread
 from xrayfeed.generator.kernels.photons import BEAM
+from xrayfeed.generator.physics.blur import kept_variance
 from xrayfeed.generator.physics.materials import Composition, resolve
 from xrayfeed.generator.physics.nodes import reduce_spectra
 from xrayfeed.generator.physics.spectra import unfiltered, voltages
@@ -17,6 +17,7 @@ from xrayfeed.protocol.progress import tracked
 from xrayfeed.protocol.schema.common import BaseRecipe
 from xrayfeed.protocol.schema.physics import Detector, Spectrum
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.schema.values import Span
 
 # Of the mean and the variance. Half of what is promised, since only a sample of paths is checked.
 _TOLERANCES = 5e-4, 2.5e-3
@@ -33,6 +34,7 @@ class _Channel(NamedTuple):
     # What one photon at the detector's face adds: (step, signal or variance, voltage, node).
     weights: Array
     filter_depths: Array  # (step, filter, node), from the thinnest to the thickest
+    log_outputs: Array  # (voltage): of the open beam's signal, at one tube current
 
 
 class SingleEnergy:
@@ -82,14 +84,18 @@ class SingleEnergy:
 class Spectral:
     """The beams of a recipe's spectra, for rays of up to `longest_mm` through these materials."""
 
-    def __init__(self, recipe: BaseRecipe, materials: list[Composition], longest_mm: float) -> None:
-        self._spectra, self._detector = recipe.spectra, recipe.detector
+    def __init__(
+        self,
+        recipe: BaseRecipe,
+        materials: list[Composition],
+        longest_mm: float,
+        voltage_drift: Span = (0, 0),
+    ) -> None:
+        self._spectra, self._detector, self._drift = recipe.spectra, recipe.detector, voltage_drift
         self._channels = [
             channel
-            for scan in range(len(recipe.spectra))
-            for channel in _channels(
-                scan, recipe.spectra[scan], self._detector, materials, longest_mm
-            )
+            for scan, spectrum in enumerate(each.drifted(voltage_drift) for each in recipe.spectra)
+            for channel in _channels(scan, spectrum, self._detector, materials, longest_mm)
         ]
         kev = np.concatenate([channel.kev.ravel() for channel in self._channels])
         self.mu_per_mm = np.array([m.mu_per_mm(kev) for m in materials], np.float32).T.copy()
@@ -100,23 +106,30 @@ class Spectral:
 
     def sample(self, seed: int, start: int, count: int) -> Array:
         beams, first_node = np.zeros((count, len(self._channels)), BEAM), 0
+        drift = spread(random_table(seed, DRIFT_KEY, start, count, 1)[:, 0], self._drift)
         for number, channel in enumerate(self._channels):
             # The bins of one scan share its voltage, filters and dose.
-            draws = 2 + self._detector.bins + channel.filter_depths.shape[1]
+            draws = 2 + self._detector.channels + channel.filter_depths.shape[1]
             bits = random_table(seed, BEAM_KEY + channel.scan, start, count, draws)
-            beams["noise_key"][:, number] = bits[:, 2 + number % self._detector.bins]
-            self._fill(beams[:, number], channel, first_node, bits)
+            beams["noise_key"][:, number] = bits[:, 2 + number % self._detector.channels]
+            self._fill(beams[:, number], channel, first_node, bits, drift)
             first_node += channel.kev.size
         return beams
 
-    def _fill(self, beams: Array, channel: _Channel, first_node: int, bits: Array) -> None:
+    def _fill(
+        self, beams: Array, channel: _Channel, first_node: int, bits: Array, drift: Array
+    ) -> None:
         spectrum, detector = self._spectra[channel.scan], self._detector
         steps, nodes = channel.kev.shape
-        kvp = spread(bits[:, 0], spectrum.kvp or (0, 0))
+        flat_kvp = spread(bits[:, 0], spectrum.kvp or (0, 0))
+        kvp = flat_kvp * (1 + drift)
+        if any(self._drift):
+            now, then = np.interp([kvp, flat_kvp], channel.voltages, channel.log_outputs)
+            beams["drift"] = np.expm1(now - then)
         place = np.interp(kvp, channel.voltages, np.arange(len(channel.voltages)))
         step = np.minimum(place.astype(int), steps - 1)
         blend, weights = (place - step)[:, None, None], channel.weights[step]
-        extra = spread(bits[:, 2 + detector.bins :, None], (0, 1))
+        extra = spread(bits[:, 2 + detector.channels :, None], (0, 1))
         passed = np.exp(-(extra * channel.filter_depths[step]).sum(axis=1))
         blended = weights[:, :, 0] * (1 - blend) + weights[:, :, -1] * blend
         signal, variance = passed * blended[:, 0], passed * blended[:, -1]
@@ -166,15 +179,28 @@ def _channels(
     # `photons` holds behind the middle thickness, and weights are kept for the thinnest.
     spans = {name: high - low for name, (low, high) in spectrum.filters_mm.items() if high > low}
     depths = np.reshape([resolve(n).mu_per_mm(kev) * mm for n, mm in spans.items()], (-1, len(kev)))
-    shares *= np.exp(np.minimum(depths.sum(axis=0) / 2, 600))
+    half_depth = np.minimum(depths.sum(axis=0) / 2, 600)
+    shares *= np.exp(half_depth)
     sensor_depth = resolve(detector.scintillator).mu_per_mm(kev) * detector.thickness_mm
     absorbed = shares * -np.expm1(-sensor_depth)
     mu_per_mm = np.array([material.mu_per_mm(kev) for material in materials])
 
     def channel(*sums: Array) -> _Channel:
         counts, nodes, weights = _reduce_steps(np.array(sums), mu_per_mm, longest_mm, depths)
-        return _Channel(scan, kvps, counts, kev[nodes], weights, depths[:, nodes].swapaxes(0, 1))
+        outputs = sums[0] @ np.exp(-half_depth) * [tube.output for tube in tubes]
+        at_nodes = kev[nodes], weights, depths[:, nodes].swapaxes(0, 1)
+        return _Channel(scan, kvps, counts, *at_nodes, np.log(outputs))
 
+    if back := detector.back:
+        between = sum(resolve(name).mu_per_mm(kev) * mm for name, mm in back.filters_mm.items())
+        stopped = -np.expm1(-resolve(back.scintillator).mu_per_mm(kev) * back.thickness_mm)
+        behind = shares * np.exp(-sensor_depth - between) * stopped
+        if behind.sum(axis=1).min() < 1e-15:
+            raise InputError(
+                f"detector.back: no photon of spectra[{scan}] reaches it; thin the front layer or "
+                "the filters between"
+            )
+        return [channel(layer * kev, layer * kev**2) for layer in (absorbed, behind)]
     if not detector.bins_kev:
         return [channel(absorbed * kev, absorbed * kev**2)]
     channels = []

@@ -10,7 +10,7 @@ import numpy as np
 import xraylib
 import xraylib_np
 
-from xrayfeed.generator.physics.names import ALIASES, ALLOYS, PLASTICS, Alloy
+from xrayfeed.generator.physics.names import ALIASES, ALLOYS, PLASTICS, ROCKS, Alloy
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.physics import LEAST_KEV, MOST_KEV, Substance, whole
@@ -90,6 +90,7 @@ def resolve(substance: Substance | str) -> Composition:
 def known_names() -> dict[str, list[str]]:
     return {
         "alloys": [", ".join(alloy.names) for alloy in ALLOYS],
+        "rocks": [", ".join(rock.names) for rock in ROCKS],
         "plastics": list(PLASTICS),
         "compounds": [
             "; ".join((name, *ALIASES.get(name, ()))) for name in xraylib.GetCompoundDataNISTList()
@@ -147,7 +148,7 @@ def _catalogue() -> dict[str, Any]:
     return (
         {_key(name): name for name in names}
         | {_key(alias): name for name, aliases in ALIASES.items() for alias in aliases}
-        | {_key(name): alloy for alloy in ALLOYS for name in alloy.names}
+        | {_key(name): alloy for alloy in ALLOYS + ROCKS for name in alloy.names}
     )
 
 

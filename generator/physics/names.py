@@ -52,6 +52,16 @@ ALLOYS = (
     ),
 )
 
+# A typical composition.
+ROCKS = (
+    Alloy(
+        ("granite", "stone"),
+        "O",
+        {"Si": 33.7, "Al": 7.6, "K": 3.4, "Na": 2.7, "Fe": 2.2, "Ca": 1.3, "Mg": 0.4, "Ti": 0.2},
+        2.65,
+    ),
+)
+
 # Those that NIST does not list: the repeating unit, and a typical density in g/cm3.
 PLASTICS = {
     "ABS": ("C15H17N", 1.05),
@@ -80,6 +90,7 @@ ALIASES = {
     "Ti": ("titanium",),
     "W": ("tungsten",),
     "Zn": ("zinc",),
+    "Adipose Tissue (ICRP)": ("fat",),
     "Air, Dry (near sea level)": ("air",),
     "Aluminum Oxide": ("Al2O3", "alumina"),
     "Bismuth Germanium oxide": ("BGO",),
@@ -93,6 +104,7 @@ ALIASES = {
     "Gallium Arsenide": ("GaAs",),
     "Glass, Plate": ("glass",),
     "Kapton Polyimide Film": ("Kapton",),
+    "Muscle, Skeletal": ("muscle", "meat"),
     "Nylon, type 6 and type 6/6": ("nylon", "PA6", "PA66"),
     "Polycarbonate (Makrolon, Lexan)": ("polycarbonate", "PC"),
     "Polyethylene": ("PE",),

@@ -21,13 +21,15 @@ class Photons(NamedTuple):
 
     kev: Array
     shares: Array
+    # Of all photons, for comparing one tube's voltages.
+    output: float = 1
 
     def behind(self, filters_mm: Mapping[str, float]) -> "Photons":
         depth = sum(resolve(name).mu_per_mm(self.kev) * mm for name, mm in filters_mm.items())
         passed = self.shares * np.exp(-depth)
         if passed.sum() < 1e-30:
             raise InputError("no photon gets through the filters; thin them, or raise the voltage")
-        return Photons(self.kev, passed / passed.sum())
+        return Photons(self.kev, passed / passed.sum(), self.output * passed.sum())
 
     @property
     def mean_kev(self) -> float:
@@ -69,7 +71,7 @@ def unfiltered(spectrum: Spectrum, kvp: float) -> Photons:
     else:
         tube = float(kvp), float(spectrum.anode_angle_deg), spectrum.anode
         kev, photons = stored(f"tube 1 {tube}".encode(), lambda: _from_spekpy(*tube))
-    return Photons(kev, photons / photons.sum())
+    return Photons(kev, photons / photons.sum(), photons.sum())
 
 
 def _from_spekpy(kvp: float, angle_deg: float, anode: str) -> Array:

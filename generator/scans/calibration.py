@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, optimize
 
-from xrayfeed.generator.kernels.blur import blur_weights
+from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.generator.scans.correction import read_depths
 from xrayfeed.generator.scans.frames import Frames
 from xrayfeed.generator.scans.scan import Scan

@@ -1,6 +1,7 @@
 """A model as it was scanned, seen from the scan's own views."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,21 +68,27 @@ def project(
     for first in tracked(starts, len(starts), "Projecting") if len(starts) > 1 else starts:
         some = slice(first, first + size)
         drawn = source.sampler.sample(0, first, len(vectors[some]))
-        _aim(drawn[0], vectors[some], geometry)
+        _aim(drawn, vectors[some], geometry)
         images[some] = source.renderer.render(drawn)["image"][:, 0]
     return images
 
 
-def _aim(scenes: Array, vectors: Array, geometry: Geometry) -> None:
+def _aim(drawn: Sequence[Array], vectors: Array, geometry: Geometry) -> None:
     """A recipe draws its angles at random, so the scan's are put into the scenes."""
-    start, centre, u, v = vectors.swapaxes(0, 1)
-    u, v, pixel_mm = u / geometry.pixel_mm, v / geometry.pixel_mm, geometry.pixel_mm
-    ahead = np.cross(v, u)
-    scenes["axis"] = geometry.source_detector_mm * ahead
-    scenes["centre"] = start + geometry.source_object_mm * ahead
-    scenes["per_u"], scenes["per_v"] = u, v * (1 - scenes["fan"][:, None])
-    scenes["corner_u_mm"] = np.vecdot(centre - start, u) - geometry.columns * pixel_mm / 2
-    scenes["corner_v_mm"] = np.vecdot(centre - start, v) - geometry.rows * pixel_mm / 2
+    scenes, products, parts = drawn[0], drawn[1][:, 0], drawn[2][:, 0]
+    source, centre, u, v = vectors.swapaxes(0, 1)
+    pixel_mm, size = geometry.pixel_mm, np.array([geometry.columns, geometry.rows])
+    ahead = np.cross(v, u) / pixel_mm**2
+    middle = np.column_stack([np.vecdot(centre - source, axis) for axis in (u, v)]) / pixel_mm**2
+    products["origin_pixels"] = size / 2 - middle
+    scenes["corner_mm"] = (middle - size / 2) * pixel_mm
+    v = v * (1 - products["fan"][:, None])
+    source_t = geometry.source_object_mm / geometry.source_detector_mm
+    products["step"] = step = np.stack([u, v, geometry.source_detector_mm * ahead], axis=2)
+    start = source_t * step
+    start[..., 2] += source
+    products["start"] = start
+    parts["rows"], parts["columns"] = (0, geometry.rows), (0, geometry.columns)
 
 
 def spread_views(total: int, wanted: int) -> Array:

@@ -5,7 +5,7 @@ import math
 from xrayfeed.generator.jit import Record, host, u64
 from xrayfeed.generator.kernels.counters import random_bits
 from xrayfeed.generator.kernels.vectors import Matrix, Vector
-from xrayfeed.generator.scenes.matrices import product, rotation
+from xrayfeed.generator.scenes.matrices import composed, rotation
 from xrayfeed.protocol.layout import Array
 
 
@@ -36,6 +36,30 @@ def within(stream: Array, span: Array) -> float:
 
 
 @host
+def count(stream: Array, span: Array) -> int:
+    return int(span[0] + below(stream, span[1] - span[0] + 1))
+
+
+@host
+def log_between(stream: Array, low: float, high: float) -> float:
+    return math.exp(between(stream, math.log(low), math.log(high)))
+
+
+@host
+def choice(stream: Array, chances: Array) -> int:
+    """By chances that are summed up to 1."""
+    drawn, chosen = unit(stream), 0
+    while chosen < len(chances) - 1 and chances[chosen] <= drawn:
+        chosen += 1
+    return chosen
+
+
+@host
+def restart(stream: Array, seed: int, purpose: int, index: int) -> None:
+    stream[0], stream[1] = random_bits(random_bits(seed, u64(purpose)), u64(index)), 0
+
+
+@host
 def per_axis(stream: Array, spans: Array) -> Vector:
     return (
         between(stream, spans[0, 0], spans[0, 1]),
@@ -45,9 +69,8 @@ def per_axis(stream: Array, spans: Array) -> Vector:
 
 
 @host
-def direction(stream: Array, scene: Record) -> Vector:
-    """For a slice, within its plane."""
-    z, angle = (2 * unit(stream) - 1) * (1 - scene["fan"]), math.tau * unit(stream)
+def direction(stream: Array, in_plane: bool) -> Vector:
+    z, angle = (2 * unit(stream) - 1) * (1 - in_plane), math.tau * unit(stream)
     radius = math.sqrt(1 - z * z)
     return radius * math.cos(angle), radius * math.sin(angle), z
 
@@ -58,7 +81,7 @@ def affine(stream: Array, spans: Record) -> Matrix:
     scale, shear = per_axis(stream, spans["scale"]), per_axis(stream, spans["shear"])
     matrix = (scale[0], 0.0, 0.0), (0.0, scale[1], 0.0), (0.0, 0.0, scale[2])
     # One after the other, shears keep the volume, so no draw can flatten an object.
-    matrix = product(((1.0, shear[0], 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)), matrix)
-    matrix = product(((1.0, 0.0, 0.0), (0.0, 1.0, shear[1]), (0.0, 0.0, 1.0)), matrix)
-    matrix = product(((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (shear[2], 0.0, 1.0)), matrix)
-    return product(rotation(per_axis(stream, spans["rotation_deg"])), matrix)
+    matrix = composed(((1.0, shear[0], 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)), matrix)
+    matrix = composed(((1.0, 0.0, 0.0), (0.0, 1.0, shear[1]), (0.0, 0.0, 1.0)), matrix)
+    matrix = composed(((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (shear[2], 0.0, 1.0)), matrix)
+    return composed(rotation(per_axis(stream, spans["rotation_deg"])), matrix)

@@ -14,16 +14,19 @@ from xrayfeed.generator.models.model import (
     Texture,
     bounding_box,
 )
+from xrayfeed.generator.physics.materials import resolve
+from xrayfeed.generator.scenes import resting
 from xrayfeed.generator.scenes.atlas import VOLUME, Atlas
+from xrayfeed.generator.scenes.kinds import make_hosts, make_kinds
+from xrayfeed.generator.scenes.shapes import Shapes, low_corner, pieces, spread_points
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.radiographs import ForeignObjects, RadiographRecipe
-from xrayfeed.protocol.schema.values import choices, shown
+from xrayfeed.protocol.schema.defects import ForeignObjects
+from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
 # Region removal aims at its fraction by counting these points; the label comes from the rays.
 REGION_POINTS = 2048
 BODY_POINTS = 512
-_MAX_SHAPES_PER_MODEL = 256
 # A defect leaves a halo in the texture, which would stay behind when the defect goes.
 _HALO_VOXELS = 2
 
@@ -51,19 +54,9 @@ BODY = np.dtype(
         ("region_fraction", "f8"),
         ("region_points_mm", "f4", (3, REGION_POINTS)),
         ("body_points_mm", "f4", (3, BODY_POINTS)),
-    ],
-    align=True,
-)
-
-# A foreign object as scanned. Probes are boxes, from its centre, that together cover it.
-SHAPE = np.dtype(
-    [
-        ("volume", VOLUME),
-        ("centre_mm", "f8", 3),
-        ("volume_mm3", "f8"),
-        ("first_probe", "i8"),
-        ("probes", "i8"),
-        ("probe_half_mm", "f8", 3),
+        ("hull_mm", "f8", (resting.HULL_POINTS, 3)),
+        ("rest_normals", "f8", (resting.RESTS, 3)),
+        ("rest_chances", "f8", resting.RESTS),
     ],
     align=True,
 )
@@ -74,66 +67,92 @@ class Library(NamedTuple):
     bodies: Array
     shapes: Array
     probes_mm: Array
+    kinds: Array
+    # (body, kind)
+    hosts: Array
 
 
 def build_library(recipe: RadiographRecipe, models: Iterable[ObjectModel]) -> Library:
-    builder = _Builder(recipe)
+    """`models` are the products', and then the contaminants'."""
+    builder, rest = _Builder(recipe), iter(models)
     bodies = np.zeros(len(recipe.object.models), BODY)
-    for body, model in zip(bodies, models, strict=True):
-        builder.add_body(body, model)
-    shapes = np.array(builder.shapes, SHAPE)
-    return Library(builder.atlas.voxels(), bodies, shapes, np.concatenate(builder.probes_mm))
+    hosts = np.array([builder.add_body(body, next(rest)) for body in bodies])
+    kinds = make_kinds(recipe, rest, builder.shapes)
+    return Library(builder.atlas.voxels(), bodies, *builder.shapes.arrays(), kinds, hosts)
 
 
 class _Builder:
     def __init__(self, recipe: RadiographRecipe) -> None:
         self._recipe = recipe
         self.atlas = Atlas()
-        self.shapes: list[Array] = []
-        self.probes_mm = [np.empty((0, 3))]
+        self.shapes = Shapes(self.atlas)
 
-    def add_body(self, body: np.void, model: ObjectModel) -> None:
+    def add_body(self, body: np.void, model: ObjectModel) -> Array:
+        """Fill in the BODY, and return its HOSTs."""
         box = bounding_box(model.labels)
         labels = model.labels[box].copy()
         voxel_mm = np.array(model.voxel_mm[::-1])
-        corner_mm = (_low_corner(box) - np.array(model.labels.shape[::-1]) / 2) * voxel_mm
+        corner_mm = (low_corner(box) - np.array(model.labels.shape[::-1]) / 2) * voxel_mm
         # Seen by one row, a single slice stands for an object that is the same at every height.
         is_slice = len(model.labels) == self._recipe.scanner.rows == 1
+        if is_slice and (self._recipe.contaminants or self._recipe.belt):
+            raise InputError(
+                "[contaminants] and [belt] need a model with more than one slice; "
+                "for a single one, use [foreign_objects]"
+            )
         body["voxel_mm"], body["is_slice"] = voxel_mm, is_slice
         hardening = model.hardening if self._recipe.object.hardening else ()
         body["hardening"][: len(hardening) or 1] = hardening or 1
         body["box_mm"] = corner_mm, corner_mm + np.array(labels.shape[::-1]) * voxel_mm
         body["label_bits"] = len(model.materials).bit_length()
         body["materials"] = len(model.materials)
-        for label, material in enumerate(model.materials, 1):
-            body["mu_per_mm"][label] = 1 if self._recipe.spectra else material.mu_per_mm
-        if self._recipe.spectra:
-            body["substances"][: len(model.materials)] = _substances(self._recipe, model)
-        for name, span in self._recipe.object.mu_per_mm.items():
-            body["mu_per_mm"][_label_of(model, "a key of object.mu_per_mm", name)] = span
+        self._add_attenuation(body, model)
 
         if objects := self._recipe.foreign_objects:
-            body["object_label"] = _label_of(model, "foreign_objects.material", objects.material)
-            body["object_host_label"] = _label_of(model, "foreign_objects.host", objects.host)
+            body["object_label"] = model.label_of("foreign_objects.material", objects.material)
+            body["object_host_label"] = model.label_of("foreign_objects.host", objects.host)
             found = labels == body["object_label"]
             self._add_shapes(body, objects, found)
             labels[found] = body["object_host_label"]
 
         body["region_label"] = NO_LABEL
         if removal := self._recipe.region_removal:
-            body["region_label"] = _label_of(model, "region_removal.material", removal.material)
-            body["region_host_label"] = _label_of(model, "region_removal.host", removal.host)
+            body["region_label"] = model.label_of("region_removal.material", removal.material)
+            body["region_host_label"] = model.label_of("region_removal.host", removal.host)
             region = labels == body["region_label"]
             if not region.any():
                 raise InputError(f"region_removal.material: the model holds no {removal.material}")
             body["region_fraction"] = np.count_nonzero(region) / np.count_nonzero(labels)
             for name, mask in (("region_points_mm", region), ("body_points_mm", labels)):
-                body[name] = (corner_mm + _spread(mask, body[name].shape[1]) * voxel_mm).T
+                body[name] = (corner_mm + spread_points(mask, body[name].shape[1]) * voxel_mm).T
 
         bits = int(body["label_bits"])
         body["volume"] = self.atlas.add(labels, bits, voxel_mm, corner_mm, is_slice)
         if model.texture and self._recipe.object.texture:
             self._add_texture(body, model, box, model.texture)
+        if self._recipe.belt:
+            body["hull_mm"] = corner_mm + resting.hull_points(labels) * voxel_mm
+            centre_mm = corner_mm + resting.centre_of_volume(labels) * voxel_mm
+            body["rest_normals"], body["rest_chances"] = resting.rests(body["hull_mm"], centre_mm)
+        return make_hosts(self._recipe, model, labels, body)
+
+    def _add_attenuation(self, body: np.void, model: ObjectModel) -> None:
+        given, spans = self._recipe.object, body["mu_per_mm"][1 : 1 + len(model.materials)]
+        if self._recipe.spectra:
+            body["substances"][: len(spans)], spans[:] = _substances(self._recipe, model), 1
+            return
+        spans[:] = [[material.mu_per_mm] for material in model.materials]
+        for name, substance in given.materials.items():
+            label = model.label_of("a key of object.materials", name)
+            spans[label - 1] = resolve(substance).mu_per_mm(given.kev)
+        for name, span in given.mu_per_mm.items():
+            spans[model.label_of("a key of object.mu_per_mm", name) - 1] = span
+        if not spans.any() and (name := model.materials[0].name) not in given.mu_per_mm:
+            raise InputError(
+                f"the model has no attenuation of its own. Give object.mu_per_mm = {{ {name} = "
+                f'0.07 }}; or object.materials = {{ {name} = "Al" }}, with object.kev or '
+                "[[spectra]]"
+            )
 
     def _add_texture(
         self, body: np.void, model: ObjectModel, box: tuple[slice, ...], texture: Texture
@@ -151,55 +170,28 @@ class _Builder:
         body["texture_offset"] = self.atlas.add_texture(body["volume"], levels, body["is_slice"])
 
     def _add_shapes(self, body: np.void, objects: ForeignObjects, found: Array) -> None:
-        from scipy import ndimage  # slow to import, and region removal does without
-
         if not found.any():
             raise InputError(f"foreign_objects.material: the model holds no {objects.material}")
-        around = bounding_box(found)
-        numbered, _ = ndimage.label(found[around], np.ones((3, 3, 3)))
-        sizes = np.bincount(numbered[found[around]])
-        largest = np.argsort(-sizes, kind="stable")[:_MAX_SHAPES_PER_MODEL]
-        numbers = largest[sizes[largest] >= objects.min_voxels]
+        masks, voxel_mm = pieces(found, objects.min_voxels), body["voxel_mm"]
         needed = objects.counts[-1][1] if objects.placement == "scanned" else 1
-        if len(numbers) < needed:
+        if len(masks) < needed:
             raise InputError(
                 f"foreign_objects: the recipe needs {needed} pieces of {objects.material} of "
-                f"min_voxels = {objects.min_voxels} or more, and the model has {len(numbers)}; "
+                f"min_voxels = {objects.min_voxels} or more, and the model has {len(masks)}; "
                 'lower min_voxels, or copy them with placement = "moved"'
             )
-        body["first_shape"], body["shapes"] = len(self.shapes), len(numbers)
-        boxes, voxel_mm = ndimage.find_objects(numbered), body["voxel_mm"]
+        body["first_shape"], body["shapes"] = len(self.shapes), len(masks)
         # A probe must stay smaller than the reach that a voxel of the body can record.
         widest_probe = max(1, min(4, int(8 / max(high for _, high in objects.scale.values()))))
-        for number in numbers:
-            mask = numbered[boxes[number - 1]] == number
-            half_mm = np.array(mask.shape[::-1]) / 2 * voxel_mm
-            low_mm = (_low_corner(around) + _low_corner(boxes[number - 1])) * voxel_mm
+        for mask, corner in masks:
             side = min(math.ceil(max(mask.shape) / 8), widest_probe)
             # About cubic in mm, since a probe turns with its object.
             sides = np.maximum(side * voxel_mm.min() / voxel_mm, 1).round()
             sides = np.minimum(sides, mask.shape[::-1])
-            cells = np.unique(np.argwhere(mask)[:, ::-1] // sides, axis=0)
-            cells = np.random.RandomState(0).permutation(cells)
-            shape = np.zeros((), SHAPE)
-            bits, label = int(body["label_bits"]), body["object_label"]
-            shape["volume"] = self.atlas.add(
-                mask * np.uint8(label), bits, voxel_mm, -half_mm, body["is_slice"]
-            )
-            shape["centre_mm"] = body["box_mm"][0] + low_mm + half_mm
-            shape["first_probe"] = sum(map(len, self.probes_mm))
-            shape["volume_mm3"] = sizes[number] * voxel_mm.prod()
-            shape["probes"] = len(cells)
-            shape["probe_half_mm"] = sides / 2 * voxel_mm
-            self.probes_mm.append((cells + 0.5) * sides * voxel_mm - half_mm)
-            self.shapes.append(shape)
-
-
-def _label_of(model: ObjectModel, key: str, name: str) -> int:
-    names = [material.name.lower() for material in model.materials]
-    if name.lower() not in names:
-        raise InputError(f"{key} = {shown(name)}: not in the model; {choices(name, names)}")
-    return names.index(name.lower()) + 1
+            labels, bits = mask * np.uint8(body["object_label"]), int(body["label_bits"])
+            shape = self.shapes.add(labels, bits, voxel_mm, sides, body["is_slice"])
+            middle = corner + np.array(mask.shape[::-1]) / 2
+            shape["centre_mm"] = body["box_mm"][0] + middle * voxel_mm
 
 
 def _substances(recipe: RadiographRecipe, model: ObjectModel) -> list[int]:
@@ -210,23 +202,3 @@ def _substances(recipe: RadiographRecipe, model: ObjectModel) -> list[int]:
             f'is made of, as in {{ {missing[0]} = "water" }}'
         )
     return [given.index(each.name.lower()) for each in model.materials]
-
-
-def _low_corner(box: tuple[slice, ...]) -> Array:
-    return np.array([side.start for side in box[::-1]])
-
-
-def _spread(mask: Array, count: int) -> Array:
-    """The (x, y, z) centres of `count` voxels, evenly spread over those that are set."""
-    per_plane = np.array([np.count_nonzero(plane) for plane in mask])
-    ends = np.cumsum(per_plane)
-    # One from each equal share, at a random place: a fixed place would alias with the rows.
-    shares = np.arange(count) + np.random.RandomState(0).random_sample(count)
-    ranks = (shares * ends[-1] / count).astype(np.int64)
-    z = np.searchsorted(ends, ranks, side="right")
-    points = np.empty((count, 3))
-    for k in np.unique(z):
-        places = np.flatnonzero(mask[k] != 0)[ranks[z == k] - ends[k] + per_plane[k]]
-        y, x = np.divmod(places, mask.shape[2])
-        points[z == k] = np.column_stack([x, y, np.full(len(x), k)])
-    return points + 0.5

@@ -3,7 +3,7 @@
 import math
 
 from xrayfeed.generator.jit import host
-from xrayfeed.generator.kernels.vectors import Matrix, Vector, apply, dot, times
+from xrayfeed.generator.kernels.vectors import Matrix, Vector, apply, dot, length, times
 from xrayfeed.protocol.layout import Array
 
 IDENTITY: Matrix = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
@@ -20,21 +20,49 @@ def transposed(m: Matrix) -> Matrix:
 
 
 @host
-def product(a: Matrix, b: Matrix) -> Matrix:
+def composed(a: Matrix, b: Matrix) -> Matrix:
     columns = transposed(b)
     return apply(columns, a[0]), apply(columns, a[1]), apply(columns, a[2])
 
 
 @host
-def _cross(a: Vector, b: Vector) -> Vector:
+def cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 @host
 def inverted(m: Matrix) -> Matrix:
-    x, y, z = _cross(m[1], m[2]), _cross(m[2], m[0]), _cross(m[0], m[1])
+    x, y, z = cross(m[1], m[2]), cross(m[2], m[0]), cross(m[0], m[1])
     factor = 1 / dot(m[0], x)
     return transposed((times(x, factor), times(y, factor), times(z, factor)))
+
+
+@host
+def store_matrix(array: Array, matrix: Matrix) -> None:
+    for row in range(3):
+        store(array[row], matrix[row])
+
+
+@host
+def diagonal(a: Vector) -> Matrix:
+    return (a[0], 0.0, 0.0), (0.0, a[1], 0.0), (0.0, 0.0, a[2])
+
+
+@host
+def determinant(m: Matrix) -> float:
+    return dot(m[0], cross(m[1], m[2]))
+
+
+@host
+def normalised(a: Vector) -> Vector:
+    return times(a, 1 / length(a))
+
+
+@host
+def frame_around(z: Vector) -> Matrix:
+    """Right-handed axes as rows, of which the last is that unit vector."""
+    y = normalised(cross(z, (1.0, 0.0, 0.0) if abs(z[0]) < 0.7 else (0.0, 1.0, 0.0)))
+    return cross(y, z), y, z
 
 
 @host
@@ -44,7 +72,7 @@ def rotation(angles_deg: Vector) -> Matrix:
     about_x = (1.0, 0.0, 0.0), (0.0, math.cos(x), -math.sin(x)), (0.0, math.sin(x), math.cos(x))
     about_y = (math.cos(y), 0.0, math.sin(y)), (0.0, 1.0, 0.0), (-math.sin(y), 0.0, math.cos(y))
     about_z = (math.cos(z), -math.sin(z), 0.0), (math.sin(z), math.cos(z), 0.0), (0.0, 0.0, 1.0)
-    return product(about_z, product(about_y, about_x))
+    return composed(about_z, composed(about_y, about_x))
 
 
 @host

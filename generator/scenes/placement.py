@@ -20,9 +20,10 @@ from xrayfeed.generator.kernels.vectors import (
 )
 from xrayfeed.generator.scenes import draws
 from xrayfeed.generator.scenes.library import Library
-from xrayfeed.generator.scenes.matrices import IDENTITY, box_reach, store
+from xrayfeed.generator.scenes.matrices import IDENTITY, box_reach, determinant, store
 from xrayfeed.generator.scenes.plan import ANYWHERE, SCANNED
-from xrayfeed.generator.scenes.pose import View, in_view, set_part, unwarped
+from xrayfeed.generator.scenes.pose import set_part, unwarped
+from xrayfeed.generator.scenes.views import View, in_view
 from xrayfeed.protocol.layout import Array
 
 _SHAPE_TRIES = 8
@@ -48,23 +49,22 @@ def place_objects(
     library: Library,
     body: Record,
     view: View,
-    scene: Record,
+    product: Record,
     parts: Array,
     spheres_mm: Array,
     by_count: int,
-) -> bool:
-    """Add that class's objects to the scene, all in view; return whether enough found a place."""
+) -> tuple[int, bool]:
+    """Add that class's objects after the first part, all in view: how many, and if enough fit."""
     fewest, most = plan["counts"][by_count, 0], plan["counts"][by_count, 1]
     if plan["placement"] == SCANNED:
-        count = fewest + draws.below(stream, most - fewest + 1)
-        placed = _keep_scanned(stream, library, body, view, scene, parts, count)
-        scene["part_count"] = 1 + placed
-        return bool(placed == count)
+        count = draws.count(stream, plan["counts"][by_count])
+        placed = _keep_scanned(stream, library, body, view, product, parts, count)
+        return placed, placed == count
     # As many are placed as the highest class has, and then some removed. Otherwise crowding would
     # make the objects of high classes smaller, and a network could read the class from their size.
     placed = 0
     while placed < len(parts) - 1 and _place(
-        stream, plan, library, body, view, scene, parts[1:], spheres_mm, placed
+        stream, plan, library, body, view, product, parts[1:], spheres_mm, placed
     ):
         placed += 1
     # Where the highest class is a range, a full host may end it early.
@@ -73,8 +73,17 @@ def place_objects(
     while placed > count:
         parts[1 + draws.below(stream, placed)] = parts[placed]
         placed -= 1
-    scene["part_count"] = 1 + placed
-    return enough
+    return placed, enough
+
+
+@host
+def _set_object(
+    part: Record, product: Record, body: Record, shape: Record, matrix: Matrix, centre_mm: Vector
+) -> None:
+    set_part(part, product, body, shape["volume"], matrix, centre_mm)
+    part["product"], part["is_whole"], part["texture_offset"] = 0, True, 0
+    part["defect_label"] = body["object_label"]
+    part["volume_mm3"] = shape["volume_mm3"] * determinant(matrix)
 
 
 @host
@@ -83,7 +92,7 @@ def _keep_scanned(
     library: Library,
     body: Record,
     view: View,
-    scene: Record,
+    product: Record,
     parts: Array,
     count: int,
 ) -> int:
@@ -91,12 +100,12 @@ def _keep_scanned(
     visible = 0
     for shape in shapes:
         centre_mm = load(shape["centre_mm"])
-        if in_view(view, unwarped(scene, centre_mm)):
+        if in_view(view, unwarped(product, centre_mm)):
             # Reservoir sampling: every subset of the visible objects is equally likely.
             slot = visible if visible < count else draws.below(stream, visible + 1)
             visible += 1
             if slot < count:
-                set_part(parts[1 + slot], scene, body, shape["volume"], IDENTITY, centre_mm)
+                _set_object(parts[1 + slot], product, body, shape, IDENTITY, centre_mm)
     return min(visible, count)
 
 
@@ -107,7 +116,7 @@ def _place(
     library: Library,
     body: Record,
     view: View,
-    scene: Record,
+    product: Record,
     objects: Array,
     spheres_mm: Array,
     placed: int,
@@ -126,26 +135,26 @@ def _place(
         few = _Probes(probes_mm[:_FIRST_PROBES], matrix, probe_reach_mm, radius_mm)
         others = objects[:placed], spheres_mm
         for _ in range(_PLACE_TRIES):
-            centre_mm = _draw_centre(stream, plan, body, scene, shape)
+            centre_mm = _draw_centre(stream, plan, body, shape)
             if (
                 _is_free(library.voxels, plan, body, others, few, centre_mm)
                 and _is_free(library.voxels, plan, body, others, probes, centre_mm)
-                and in_view(view, unwarped(scene, centre_mm))
+                and in_view(view, unwarped(product, centre_mm))
             ):
                 store(spheres_mm[placed], centre_mm)
                 spheres_mm[placed, 3] = radius_mm
-                set_part(objects[placed], scene, body, shape["volume"], matrix, centre_mm)
+                _set_object(objects[placed], product, body, shape, matrix, centre_mm)
                 return True
     return False
 
 
 @host
-def _draw_centre(stream: Array, plan: Record, body: Record, scene: Record, shape: Record) -> Vector:
+def _draw_centre(stream: Array, plan: Record, body: Record, shape: Record) -> Vector:
     if plan["placement"] == ANYWHERE:
         x_mm, y_mm, z_mm = draws.per_axis(stream, body["box_mm"].T)
-        return x_mm, y_mm, z_mm * (1 - scene["fan"])
+        return x_mm, y_mm, z_mm * (1 - body["is_slice"])
     shift_mm = draws.within(stream, plan["shift_mm"])
-    return along(load(shape["centre_mm"]), draws.direction(stream, scene), shift_mm)
+    return along(load(shape["centre_mm"]), draws.direction(stream, body["is_slice"]), shift_mm)
 
 
 @host
@@ -185,13 +194,13 @@ def _is_apart(
             reach = max(x, y) if body["is_slice"] else max(x, y, z)
             for number in range(len(probes.centres_mm)):
                 point = apply(to_voxels, _probe_mm(probes, number, centre_mm))
-                if _clearance(voxels, body, objects[other], point) < reach:
+                if clearance(voxels, body, objects[other], point) < reach:
                     return False
     return True
 
 
 @shared
-def _clearance(voxels: Array, body: Record, part: Record, turned: Vector) -> float:
+def clearance(voxels: Array, body: Record, part: Record, turned: Vector) -> float:
     """A point is at least this many of a placed object's voxels from it, on some axis."""
     x, y, z = add(turned, load(part["origin_voxels"]))
     nx, ny, nz = load(part["size"])

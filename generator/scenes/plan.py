@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from xrayfeed.generator.kernels.records import SCENE
+from xrayfeed.generator.kernels.records import SCENE, TILES
+from xrayfeed.generator.scenes.kinds import attenuation
 from xrayfeed.generator.scenes.library import Library
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.radiographs import (
-    MAX_CLASSES,
-    MAX_RAYS_PER_SIDE,
-    Affine,
-    RadiographRecipe,
-)
+from xrayfeed.protocol.schema.defects import MAX_CLASSES, Affine
+from xrayfeed.protocol.schema.line import Belt, Realism
+from xrayfeed.protocol.schema.radiographs import MAX_RAYS_PER_SIDE, RadiographRecipe
 from xrayfeed.protocol.schema.values import AXES, Spans
 
 _AFFINE = np.dtype(
@@ -27,12 +25,16 @@ _SCANNER_SPANS = (
 )
 _RAY_SPACING_PER_OBJECT = 0.7
 ANYWHERE, NEAR_SCANNED, SCANNED = range(3)
+NO_PACKAGE, TRAY, BOX, CAN = range(4)
 
 PLAN = np.dtype(
     [
         *((name, "f8", 2) for name in _SCANNER_SPANS),
-        ("width_mm", "f8"),
-        ("height_mm", "f8"),
+        *((name, "f8", 2) for name in Realism.model_fields),
+        ("rows", "i8"),
+        ("columns", "i8"),
+        ("pixel_mm", "f8"),
+        ("volumes", "i8"),
         ("mu_scale", "f8", 2),
         ("body", _AFFINE),
         ("translation_mm", "f8", (3, 2)),
@@ -49,6 +51,20 @@ PLAN = np.dtype(
         ("fractions", "f8", (MAX_CLASSES, 2)),
         ("cells", "i8", MAX_CLASSES),
         ("log_uniform", "i8", MAX_CLASSES),
+        ("contaminant_classes", "i8"),
+        ("contaminant_counts", "i8", (MAX_CLASSES, 2)),
+        # Among the recipe's `kind_names`.
+        ("region_kind", "i8"),
+        ("has_belt", "?"),
+        ("line_mm", "f8", 2),
+        ("products", "i8", 2),
+        ("is_settled", "?"),
+        ("spread", "f8"),
+        ("product_gap_mm", "f8"),
+        ("package", "i8"),
+        ("package_mu_per_mm", "f8", 2),
+        ("wall_mm", "f8", 2),
+        ("clearance_mm", "f8", 2),
     ],
     align=True,
 )
@@ -70,14 +86,16 @@ def _plan(recipe: RadiographRecipe) -> Array:
     plan, scanner, deformation = plans[0], recipe.scanner, recipe.deformation
     for name in _SCANNER_SPANS:
         plan[name] = getattr(scanner, name)
-    plan["width_mm"] = scanner.columns * scanner.pixel_mm
-    plan["height_mm"] = scanner.rows * scanner.pixel_mm
+    for name, span in recipe.realism or Realism():
+        plan[name] = span
+    plan["volumes"] = deformation.volumes or 0
+    plan["rows"], plan["columns"], plan["pixel_mm"] = *recipe.image_size, scanner.pixel_mm
     plan["mu_scale"] = recipe.object.mu_scale
     plan["body"] = _affine(deformation)
     plan["translation_mm"] = _per_axis(deformation.translation_mm)
     plan["elastic_mm"] = deformation.elastic_mm
     plan["elastic_wavelength_mm"] = deformation.elastic_wavelength_mm
-    plan["count_classes"] = plan["fraction_classes"] = 1
+    plan["count_classes"] = plan["fraction_classes"] = plan["contaminant_classes"] = 1
     if objects := recipe.foreign_objects:
         plan["object"] = _affine(objects)
         moved = NEAR_SCANNED if objects.shift_mm else ANYWHERE
@@ -92,20 +110,41 @@ def _plan(recipe: RadiographRecipe) -> Array:
             plan["fractions"][number] = each.fraction
             plan["cells"][number] = each.cells
             plan["log_uniform"][number] = each.log_uniform
+        plan["region_kind"] = recipe.kind_names.index(removal.material)
+    if contaminants := recipe.contaminants:
+        plan["contaminant_classes"] = len(contaminants.counts)
+        plan["contaminant_counts"][: len(contaminants.counts)] = contaminants.counts
+    if recipe.belt:
+        _add_belt(plan, recipe, recipe.belt)
     return plans
+
+
+def _add_belt(plan: np.void, recipe: RadiographRecipe, belt: Belt) -> None:
+    plan["has_belt"], plan["line_mm"], plan["products"] = True, belt.line_mm, belt.products
+    plan["is_settled"], plan["spread"] = belt.pose == "settled", belt.spread
+    plan["product_gap_mm"] = belt.gap_mm
+    if packaging := belt.packaging:
+        plan["package"] = {"tray": TRAY, "box": BOX, "can": CAN}[packaging.shape]
+        plan["wall_mm"], plan["clearance_mm"] = packaging.wall_mm, packaging.clearance_mm
+        plan["package_mu_per_mm"] = attenuation(recipe, packaging)
 
 
 def blank_scene(recipe: RadiographRecipe, plan: np.void, library: Library) -> Array:
     """A scene holding what is the same for every tuple."""
     scene = np.zeros(1, SCENE)
-    scene["pixel_mm"] = recipe.scanner.pixel_mm
     scene["rays_per_side"] = recipe.scanner.rays_per_side or _rays_per_side(recipe, library)
-    counts = plan["counts"][: plan["count_classes"]]
+    scene["tile_shift"] = ((max(recipe.image_size) - 1) // TILES).bit_length()
+    scene["additions"], scene["layers"] = len(recipe.additions), 1 + bool(recipe.detector.back)
+    scene["measures_visibility"] = recipe.measures_visibility
+    scene["min_visibility"] = recipe.min_visibility
+    objects = plan["counts"][: plan["count_classes"]]
+    contaminants = plan["contaminant_counts"][: plan["contaminant_classes"]]
     fractions = plan["fractions"][: plan["fraction_classes"]]
-    scene["count_edges"] = scene["fraction_edges"] = 1e30
-    scene["count_edges"][0, : len(counts) - 1] = counts[:-1, 1] + 0.5
-    scene["fraction_edges"][0, : len(fractions) - 1] = (fractions[:-1, 1] + fractions[1:, 0]) / 2
-    scene["fraction_classes"] = len(fractions)
+    between = objects[:-1, 1] + 0.5, contaminants[:-1, 1] + 0.5
+    scene["class_edges"] = 1e30
+    for number, edges in enumerate((*between, (fractions[:-1, 1] + fractions[1:, 0]) / 2)):
+        scene["class_edges"][0, number, : len(edges)] = edges
+        scene["classes"][0, number] = len(edges) + 1
     return scene
 
 
@@ -113,10 +152,12 @@ def _rays_per_side(recipe: RadiographRecipe, library: Library) -> int:
     """Enough that neither a voxel nor the smallest foreign object can fall between rays."""
     scanner, scale = recipe.scanner, _per_axis(recipe.deformation.scale)
     pixel_mm = scanner.pixel_mm * scanner.source_object_mm[1] / scanner.source_detector_mm[0]
+    pixel_mm = max(pixel_mm, recipe.belt.line_mm[1]) if recipe.belt else pixel_mm
     side = round(pixel_mm / (scale.mean(axis=1).min() * library.bodies["voxel_mm"].min()))
     if objects := recipe.foreign_objects:
         least_scale = scale.min() * _per_axis(objects.scale).min()
-        least_mm = least_scale * np.cbrt(library.shapes["volume_mm3"].min())
+        scanned = library.shapes[: library.bodies["shapes"].sum()]
+        least_mm = least_scale * np.cbrt(scanned["volume_mm3"].min())
         side = max(side, np.ceil(pixel_mm / (_RAY_SPACING_PER_OBJECT * least_mm)))
     return int(np.clip(side, 1, MAX_RAYS_PER_SIDE))
 

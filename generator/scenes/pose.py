@@ -1,127 +1,128 @@
-"""How the body is deformed, and from where the scanner sees it."""
+"""How a product is deformed and, on a turntable, from where the scanner sees it."""
 
 import math
-from typing import NamedTuple
 
-from xrayfeed.generator.jit import Record, host, shared
-from xrayfeed.generator.kernels.records import PIXEL_TALLY_MAX, WAVES
+import numpy as np
+
+from xrayfeed.generator.jit import Record, host
+from xrayfeed.generator.kernels.records import WAVES
 from xrayfeed.generator.kernels.vectors import (
     Matrix,
     Vector,
-    add,
     along,
     apply,
     dot,
     length,
     load,
     load_row,
-    subtract,
     times,
 )
+from xrayfeed.generator.kernels.waves import sin_turns
 from xrayfeed.generator.scenes import draws
 from xrayfeed.generator.scenes.matrices import (
-    box_reach,
+    composed,
     inverted,
-    product,
     rotation,
     store,
+    store_matrix,
     transposed,
 )
 from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.schema.line import MAX_PRODUCTS
 
 # How far a ray's straight pieces may stray from its warped path, in voxels, at the very worst.
 _BEND_TOLERANCE_VOXELS = 0.25
 
+POSE = np.dtype(
+    [
+        # From the body frame to the view's, whose origin is here where the beam meets the axis of
+        # the turntable, or the belt.
+        ("matrix", "f8", (3, 3)),
+        ("shift_mm", "f8", 3),
+        # On a belt: the box around the product and its package, which is turned about the beam.
+        ("middle_mm", "f8", 3),
+        ("half_mm", "f8", 3),
+        ("turn_deg", "f8"),
+        ("wall_mm", "f8"),
+    ],
+    align=True,
+)
 
-class View(NamedTuple):
-    """Maps the body frame to mm from the source: along a row, along the beam, down a column."""
-
-    matrix: Matrix
-    offset_mm: Vector
-    u_slopes: tuple[float, float]
-    v_slopes: tuple[float, float]
-    nearest_mm: float
-    farthest_mm: float
+# Where a scene's products are, and how drawing it went. One that missed its class is still valid,
+# and truly labelled.
+LAYOUT = np.dtype(
+    [
+        ("rig", "f8", 9),
+        ("poses", POSE, MAX_PRODUCTS),
+        # Foreign objects, which all lie in the first product.
+        ("objects", "i8"),
+        ("by_contaminants", "i8"),
+        ("by_fraction", "i8"),
+        ("products_fit", "?"),
+        ("objects_fit", "?"),
+        ("fraction_met", "?"),
+        ("is_too_blurred", "?"),
+        # Of a contaminant that found no place, or else -1.
+        ("missed_kind", "i8"),
+        ("nearest_mm", "f8"),
+        ("farthest_mm", "f8"),
+    ],
+    align=True,
+)
 
 
 @host
-def draw_view(stream: Array, plan: Record, body: Record, scene: Record) -> View:
-    """Draw the body's affine deformation and the geometry; together they only change the rays."""
+def draw_turntable(stream: Array, plan: Record, pose: Record, turn_share: float) -> None:
+    """A `turn_share` from 0 to 1 says where in its span the angle lies, which is else drawn."""
     body_to_world = draws.affine(stream, plan["body"])
     translation_mm = draws.per_axis(stream, plan["translation_mm"])
-    tilt_deg, angle_deg = (
-        draws.within(stream, plan["tilt_deg"]),
-        draws.within(stream, plan["angle_deg"]),
-    )
+    tilt_deg, drawn_share = draws.within(stream, plan["tilt_deg"]), draws.unit(stream)
+    low_deg, high_deg = plan["angle_deg"][0], plan["angle_deg"][1]
+    angle_deg = low_deg + (high_deg - low_deg) * (drawn_share if turn_share < 0 else turn_share)
     rolled = rotation((0.0, draws.within(stream, plan["roll_deg"]), 0.0))
-    world_to_view = transposed(product(rotation((tilt_deg, 0.0, angle_deg)), rolled))
-    source_mm = draws.within(stream, plan["source_object_mm"])
-    detector_mm = draws.within(stream, plan["source_detector_mm"])
-    u_mm = draws.within(stream, plan["column_offset_mm"]) - plan["width_mm"] / 2
-    v_mm = draws.within(stream, plan["row_offset_mm"]) - plan["height_mm"] / 2
-
-    matrix = product(world_to_view, body_to_world)
-    shift_mm = apply(world_to_view, translation_mm)
-    view_to_body = inverted(matrix)
-    per_u, per_depth, per_v = transposed(view_to_body)
-    store(scene["centre"], times(apply(view_to_body, shift_mm), -1.0))
-    store(scene["axis"], times(per_depth, detector_mm))
-    store(scene["per_u"], per_u)
-    store(scene["per_v"], times(per_v, 1.0 - scene["fan"]))
-    scene["source_t"], scene["source_detector_mm"] = source_mm / detector_mm, detector_mm
-    scene["corner_u_mm"], scene["corner_v_mm"] = u_mm, v_mm
-
-    offset_mm = add(shift_mm, (0.0, source_mm, 0.0))
-    low_mm, high_mm = load_row(body["box_mm"], 0), load_row(body["box_mm"], 1)
-    half_mm = times(subtract(high_mm, low_mm), 0.5)
-    middle_mm = dot(matrix[1], add(low_mm, half_mm)) + offset_mm[1]
-    reach_mm = box_reach(matrix, half_mm)[1]
-    warped_mm = reach_mm + plan["elastic_mm"][1] * length(matrix[1])
-    farthest_t = (abs(middle_mm) + warped_mm) / detector_mm
-    most_volume = 2 * warped_mm / detector_mm * farthest_t * max(farthest_t, scene["fan"])
-    scene["tally_scale"] = PIXEL_TALLY_MAX / most_volume
-    return View(
-        matrix,
-        offset_mm,
-        (u_mm / detector_mm, (u_mm + plan["width_mm"]) / detector_mm),
-        (v_mm / detector_mm, (v_mm + plan["height_mm"]) / detector_mm),
-        middle_mm - reach_mm,
-        middle_mm + reach_mm,
-    )
-
-
-@shared
-def in_view(view: View, point_mm: Vector) -> bool:
-    u, depth, v = add(apply(view.matrix, point_mm), view.offset_mm)
-    across = (view.u_slopes[0] * depth <= u) & (u <= view.u_slopes[1] * depth)
-    return across & (view.v_slopes[0] * depth <= v) & (v <= view.v_slopes[1] * depth)
+    world_to_view = transposed(composed(rotation((tilt_deg, 0.0, angle_deg)), rolled))
+    store_matrix(pose["matrix"], composed(world_to_view, body_to_world))
+    store(pose["shift_mm"], apply(world_to_view, translation_mm))
 
 
 @host
-def draw_warp(stream: Array, plan: Record, scene: Record) -> None:
+def draw_warp(stream: Array, plan: Record, product: Record, in_plane: bool) -> None:
     amplitude_mm = draws.within(stream, plan["elastic_mm"]) / WAVES
-    scene["warp_stretch"] = 1
+    product["warp_stretch"] = 1
     for wave in range(WAVES):
         wavelength_mm = draws.within(stream, plan["elastic_wavelength_mm"])
-        store(scene["wave_mm"][wave], times(draws.direction(stream, scene), amplitude_mm))
-        store(scene["wave_per_mm"][wave], times(draws.direction(stream, scene), 1 / wavelength_mm))
-        scene["wave_phase"][wave] = draws.unit(stream)
-        scene["warp_stretch"] += math.tau * amplitude_mm / wavelength_mm
+        store(product["wave_mm"][wave], times(draws.direction(stream, in_plane), amplitude_mm))
+        store(
+            product["wave_per_mm"][wave],
+            times(draws.direction(stream, in_plane), 1 / wavelength_mm),
+        )
+        product["wave_phase"][wave] = draws.unit(stream)
+        product["warp_stretch"] += math.tau * amplitude_mm / wavelength_mm
 
 
 @host
-def unwarped(scene: Record, model_mm: Vector) -> Vector:
+def warped(product: Record, point_mm: Vector) -> Vector:
+    """The point of the model that shows at a point of the body frame."""
+    model_mm = point_mm
+    for wave in range(WAVES):
+        turns = dot(load_row(product["wave_per_mm"], wave), point_mm) + product["wave_phase"][wave]
+        model_mm = along(model_mm, load_row(product["wave_mm"], wave), sin_turns(turns))
+    return model_mm
+
+
+@host
+def unwarped(product: Record, model_mm: Vector) -> Vector:
     """About where in the body frame a point of the model appears."""
     point_mm = model_mm
     for wave in range(WAVES):
-        turns = dot(load_row(scene["wave_per_mm"], wave), model_mm) + scene["wave_phase"][wave]
-        point_mm = along(point_mm, load_row(scene["wave_mm"], wave), -math.sin(math.tau * turns))
+        turns = dot(load_row(product["wave_per_mm"], wave), model_mm) + product["wave_phase"][wave]
+        point_mm = along(point_mm, load_row(product["wave_mm"], wave), -math.sin(math.tau * turns))
     return point_mm
 
 
 @host
 def set_part(
-    part: Record, scene: Record, body: Record, volume: Record, matrix: Matrix, centre_mm: Vector
+    part: Record, product: Record, body: Record, volume: Record, matrix: Matrix, centre_mm: Vector
 ) -> None:
     """Put a volume into the model, mapped by `matrix` about a point that lands on `centre_mm`."""
     inverse = inverted(matrix)
@@ -133,7 +134,7 @@ def set_part(
         part["size"][axis], part["address"][axis] = volume["size"][axis], volume["address"][axis]
         reach = 0.0
         for wave in range(WAVES):
-            part["wave_voxels"][axis, wave] = dot(row, load_row(scene["wave_mm"], wave))
+            part["wave_voxels"][axis, wave] = dot(row, load_row(product["wave_mm"], wave))
             reach += abs(part["wave_voxels"][axis, wave])
         part["warp_reach_voxels"][axis] = reach
     for wave in range(WAVES):

@@ -1,6 +1,5 @@
 """Region removal: a defect is split into Voronoi cells, and those are kept that meet a fraction."""
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,9 +7,9 @@ import numpy as np
 from xrayfeed.generator.jit import Record, f32, host, i32
 from xrayfeed.generator.scenes import draws
 from xrayfeed.generator.scenes.library import BODY_POINTS, REGION_POINTS
-from xrayfeed.generator.scenes.pose import View, in_view
+from xrayfeed.generator.scenes.views import View, in_view
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.radiographs import MAX_CELLS
+from xrayfeed.protocol.schema.defects import MAX_CELLS
 
 _TRIES = 16
 
@@ -39,21 +38,21 @@ def remove_regions(
     plan: Record,
     body: Record,
     view: View,
-    scene: Record,
+    product: Record,
     work: Workspace,
     wanted: int,
 ) -> bool:
-    """Choose the scene's cells; return whether what is kept, in view, is in the wanted class."""
+    """Choose the product's cells; return whether what is kept, in view, is in the wanted class."""
     low, high = plan["fractions"][wanted, 0], plan["fractions"][wanted, 1]
     body_points = _mark_visible(view, body["body_points_mm"], work.visible)
     per_point = body["region_fraction"] / REGION_POINTS * BODY_POINTS / max(body_points, 1)
     available = _mark_visible(view, body["region_points_mm"], work.visible) * per_point
-    cells = scene["cells"] = plan["cells"][wanted]
+    cells = product["cells"] = plan["cells"][wanted]
     for _ in range(_TRIES):
         _split(stream, body, work, cells, per_point)
         most = max(min(high, available), low)
         if plan["log_uniform"][wanted]:
-            target = math.exp(draws.between(stream, math.log(low), math.log(most)))
+            target = draws.log_between(stream, low, most)
         else:
             target = draws.between(stream, low, most)
         # The cells are in random order. Each is kept if it brings the sum nearer the target.
@@ -63,10 +62,10 @@ def remove_regions(
             keep = total + share / 2 < target and total + share <= high
             for axis in range(3):
                 seed_mm = work.seeds_mm[cell, axis] - body["volume"]["corner_mm"][axis]
-                scene["seeds_mm"][kept if keep else cells - 1 - (cell - kept), axis] = seed_mm
+                product["seeds_mm"][kept if keep else cells - 1 - (cell - kept), axis] = seed_mm
             if keep:
                 total, kept = total + share, kept + 1
-        scene["kept_cells"] = kept
+        product["kept_cells"] = kept
         if total >= low:
             return True
         if available < low:

@@ -4,39 +4,26 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from xrayfeed.generator.jit import Record, entry, host, u64
-from xrayfeed.generator.kernels.counters import CLASS_KEY, SCENE_KEY, random_bits
-from xrayfeed.generator.kernels.records import NO_LABEL, PART
-from xrayfeed.generator.kernels.vectors import load
+from xrayfeed.generator.jit import u64
+from xrayfeed.generator.kernels import records
+from xrayfeed.generator.kernels.records import MAX_REACH, NOISE_BLUR, Drawn
 from xrayfeed.generator.models.model import ObjectModel
 from xrayfeed.generator.physics.beams import SingleEnergy, Spectral
+from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.generator.physics.materials import resolve
-from xrayfeed.generator.scenes import draws
-from xrayfeed.generator.scenes.library import Library, build_library
-from xrayfeed.generator.scenes.matrices import IDENTITY, store
-from xrayfeed.generator.scenes.placement import place_objects
+from xrayfeed.generator.scenes.composition import Scratch, draw_scenes
+from xrayfeed.generator.scenes.contamination import Work, contaminate
+from xrayfeed.generator.scenes.library import build_library
 from xrayfeed.generator.scenes.plan import blank_scene, make_plans
-from xrayfeed.generator.scenes.pose import draw_view, draw_warp, set_part
-from xrayfeed.generator.scenes.removal import Workspace, remove_regions
+from xrayfeed.generator.scenes.pose import LAYOUT
+from xrayfeed.generator.scenes.realism import add_flaws
+from xrayfeed.generator.scenes.trial import TRIAL_SCENES, check_trial
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.radiographs import MAX_OBJECTS, RadiographRecipe
+from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
-_TRIES = 8
-_TRIAL_SCENES = 128
-_TOLERATED_MISSES = 0.05
-
-# How drawing a scene went. A scene that missed its class is still valid, and truly labelled.
-OUTCOME = np.dtype(
-    [
-        ("wanted", "i8"),
-        ("objects_fit", "?"),
-        ("fraction_met", "?"),
-        ("nearest_mm", "f8"),
-        ("farthest_mm", "f8"),
-    ],
-    align=True,
-)
+# Cells are counted in 32 bits.
+_MAX_CELLS = 2**28
 
 
 class Sampler:
@@ -45,126 +32,66 @@ class Sampler:
         self._recipe = recipe
         self._plans = make_plans(recipe)
         self._blank = blank_scene(recipe, self._plans[0], self.library)
-        self._check()
-        self._beams = self._make_beams()
+        weights = blur_weights(recipe.blur_pixels)
+        reach = MAX_REACH if recipe.realism else len(weights) // 2
+        self._taps = np.zeros((1, records.FILTERS, 2 * reach + 1), np.float32)
+        self._taps[0, :NOISE_BLUR, 0], self._taps[0, NOISE_BLUR:, : len(weights)] = 1, weights
+        self._blank["reach"][0, NOISE_BLUR:] = len(weights) // 2
+        drawn, layouts = self._draw(0, 0, TRIAL_SCENES * len(self.library.bodies))
+        check_trial(recipe, self.library.bodies, drawn, layouts)
+        self._beams, substances = self._make_beams()
         # (model, node, label - 1)
-        self.mu_per_mm = self._beams.tables(self.library.bodies["substances"])
+        self.mu_per_mm = self._beams.tables(substances)
 
-    def sample(self, seed: int, start: int, count: int) -> tuple[Array, Array, Array]:
-        """Each index's SCENE, its row of PARTs and its row of BEAMs."""
-        scenes, parts, _ = self._draw(seed, start, count)
+    def sample(self, seed: int, start: int, count: int) -> Drawn:
+        drawn, _ = self._draw(seed, start, count)
         if isinstance(self._beams, SingleEnergy):
-            return scenes, parts, self._beams.sample(seed, start, scenes["model"])
-        return scenes, parts, self._beams.sample(seed, start, count)
+            return drawn._replace(beams=self._beams.sample(seed, start, drawn.scenes["model"]))
+        return drawn._replace(beams=self._beams.sample(seed, start, count))
 
-    def _make_beams(self) -> SingleEnergy | Spectral:
+    def _make_beams(self) -> tuple[SingleEnergy | Spectral, Array]:
+        """And for each model's labels and then the additions, which of the beams' materials."""
         recipe, bodies = self._recipe, self.library.bodies
+        labels = np.zeros((len(bodies), bodies["materials"].max() + len(recipe.additions)), int)
         if not recipe.spectra:
-            return SingleEnergy(recipe, bodies["hardening"])
+            return SingleEnergy(recipe, bodies["hardening"]), labels
+        substances = list(recipe.object.materials.values())
+        # A void's attenuation is scaled to 0, so any material will do for it.
+        added = [each.substance or substances[0] for each in recipe.additions.values()]
+        for each in added:
+            substances += [each] * (each not in substances)
+        for row, body in zip(labels, bodies, strict=True):
+            own = [*body["substances"][: body["materials"]], *map(substances.index, added)]
+            row[: len(own)] = own
         deformation = recipe.deformation
         diagonal_mm = np.linalg.norm(np.ptp(bodies["box_mm"], axis=1), axis=1).max()
         stretch = np.max(list(deformation.scale.values())) * recipe.object.mu_scale[1]
         stretch *= 1 + np.abs(list(deformation.shear.values())).max()
-        materials = [resolve(substance) for substance in recipe.object.materials.values()]
-        return Spectral(recipe, materials, stretch * (diagonal_mm + 2 * deformation.elastic_mm[1]))
+        longest_mm = stretch * (diagonal_mm + 2 * deformation.elastic_mm[1])
+        drift = recipe.realism.voltage_drift if recipe.realism else (0, 0)
+        return Spectral(recipe, [resolve(each) for each in substances], longest_mm, drift), labels
 
-    def _draw(self, seed: int, start: int, count: int) -> tuple[Array, Array, Array]:
-        scenes = np.repeat(self._blank, count)
-        parts = np.zeros((count, 1 + self._plans["counts"].max()), PART)
-        outcomes = np.zeros(count, OUTCOME)
-        scratch = np.empty(2, np.uint64), np.empty((MAX_OBJECTS, 4)), Workspace.new()
-        _draw_scenes(self._plans, self.library, u64(seed), start, scenes, parts, outcomes, *scratch)
-        return scenes, parts, outcomes
-
-    def _check(self) -> None:
-        """Refuse a recipe that these models cannot satisfy, by trying it."""
-        recipe, bodies = self._recipe, self.library.bodies
-        scenes, _, outcomes = self._draw(0, 0, _TRIAL_SCENES * len(bodies))
-        beyond_mm = outcomes["farthest_mm"] - scenes["source_detector_mm"]
-        for side, inside_mm in (("source", -outcomes["nearest_mm"]), ("detector", beyond_mm)):
-            if inside_mm.max() > 0:
-                scene = scenes[inside_mm.argmax()]
-                detector_mm = scene["source_detector_mm"]
-                raise InputError(
-                    f"the {side} lies {inside_mm.max():.3g} mm inside the deformed object's box at "
-                    f"scanner.source_object_mm = {scene['source_t'] * detector_mm:.5g} and "
-                    f"scanner.source_detector_mm = {detector_mm:.5g}; move it further away"
-                )
-        for number, body in enumerate(bodies):
-            own = outcomes[scenes["model"] == number]
-            if recipe.foreign_objects and np.mean(~own["objects_fit"]) > _TOLERATED_MISSES:
-                objects = recipe.foreign_objects
-                raise InputError(
-                    f"foreign_objects: {objects.counts[-1][1]} pieces of {objects.material} do not "
-                    f"fit into the {objects.host} of object.models[{number}], apart and in view; "
-                    "lower counts, scale, gap_mm, margin_mm or shift_mm, or widen the detector"
-                )
-            missed = own["wanted"][~own["fraction_met"]]
-            if recipe.region_removal and len(missed) > _TOLERATED_MISSES * len(own):
-                classes = recipe.region_removal.classes
-                worst = np.bincount(missed % len(classes)).argmax()
-                raise InputError(
-                    f"region_removal.classes[{worst}].fraction = {list(classes[worst].fraction)} "
-                    f"cannot be met with {classes[worst].cells} cells: object.models[{number}] has "
-                    f"a fraction of {body['region_fraction']:.3g} {recipe.region_removal.material} "
-                    "in all, of which only what is in view counts; ask for less, widen the range, "
-                    "use more cells, or get more of the object onto the detector"
-                )
-
-
-@entry
-def _draw_scenes(
-    plans: Array,
-    library: Library,
-    seed: int,
-    start: int,
-    scenes: Array,
-    parts: Array,
-    outcomes: Array,
-    stream: Array,
-    spheres_mm: Array,
-    work: Workspace,
-) -> None:
-    classes = plans[0]["count_classes"] * plans[0]["fraction_classes"]
-    scene_key, class_key = random_bits(seed, u64(SCENE_KEY)), random_bits(seed, u64(CLASS_KEY))
-    for item in range(len(scenes)):
-        index, scene, outcome = start + item, scenes[item], outcomes[item]
-        stream[0], stream[1] = random_bits(scene_key, u64(index)), 0
-        # Each run of as many indices as there are classes holds every class once.
-        first_class = np.int64(random_bits(class_key, u64(index // classes)) >> u64(32))
-        outcome["wanted"] = (first_class + index % classes) % classes
-        scene["model"] = draws.below(stream, len(library.bodies))
-        body = library.bodies[scene["model"]]
-        plan = plans[int(body["is_slice"])]
-        _draw_materials(stream, plan, body, scene)
-        by_count, by_fraction = divmod(outcome["wanted"], plan["fraction_classes"])
-        for _ in range(_TRIES):
-            view = draw_view(stream, plan, body, scene)
-            draw_warp(stream, plan, scene)
-            outcome["objects_fit"] = place_objects(
-                stream, plan, library, body, view, scene, parts[item], spheres_mm, by_count
+    def _draw(self, seed: int, start: int, count: int) -> tuple[Drawn, Array]:
+        recipe, products = self._recipe, self._recipe.most_products
+        packages = products * bool(recipe.belt and recipe.belt.packaging)
+        drawn = Drawn(
+            np.repeat(self._blank, count),
+            np.zeros((count, products), records.PRODUCT),
+            np.zeros((count, products + self._plans["counts"].max()), records.PART),
+            np.zeros((count, max(recipe.most_defects + packages, 1)), records.INSERT),
+            np.empty(0),
+            np.repeat(self._taps, count, axis=0),
+        )
+        layouts, scratch, plan = np.zeros(count, LAYOUT), Scratch.new(), self._plans[0]
+        which = u64(seed), start, drawn, layouts
+        draw_scenes(self._plans, self.library, *which, scratch, True if recipe.belt else None)
+        if recipe.contaminants:
+            contaminate(plan, self.library, *which, Work.new())
+        if recipe.realism:
+            add_flaws(plan, *which, scratch.stream)
+        if drawn.scenes["cells"].max() >= _MAX_CELLS:
+            raise InputError(
+                f"the defects and packages of one tuple cover over {_MAX_CELLS:,} pixels in all; "
+                "use fewer or smaller ones, or a smaller image"
             )
-            outcome["fraction_met"] = body["region_label"] == NO_LABEL or remove_regions(
-                stream, plan, body, view, scene, work, by_fraction
-            )
-            outcome["nearest_mm"], outcome["farthest_mm"] = view.nearest_mm, view.farthest_mm
-            if outcome["objects_fit"] and outcome["fraction_met"]:
-                break
-        set_part(parts[item, 0], scene, body, body["volume"], IDENTITY, (0.0, 0.0, 0.0))
-        for number, part in enumerate(parts[item]):
-            part["is_whole"] = number > 0
-            part["texture_offset"] = 0 if number else body["texture_offset"]
-            part["defect_label"] = body["object_label"] if number else body["region_label"]
-
-
-@host
-def _draw_materials(stream: Array, plan: Record, body: Record, scene: Record) -> None:
-    for label in range(len(scene["mu_scale"])):
-        mu_per_mm = draws.within(stream, body["mu_per_mm"][label])
-        scene["mu_scale"][label] = mu_per_mm * draws.within(stream, plan["mu_scale"])
-    store(scene["voxel_mm"], load(body["voxel_mm"]))
-    scene["label_bits"], scene["materials"] = body["label_bits"], body["materials"]
-    scene["texture_label"], scene["texture_share"] = body["texture_label"], body["texture_share"]
-    scene["fan"] = body["is_slice"]
-    scene["object_host_label"] = body["object_host_label"]
-    scene["region_host_label"] = body["region_host_label"]
+        return drawn, layouts

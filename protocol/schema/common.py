@@ -1,6 +1,5 @@
 """What both kinds of recipe hold."""
 
-from itertools import pairwise
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -29,13 +28,12 @@ class BaseRecipe(Section):
 
     @property
     def channels(self) -> int:
-        """Of an image: each bin of the first spectrum, then of the second, and so on."""
-        return len(self.spectra) * self.detector.bins or 1
+        """Of an image: each bin or layer of the first spectrum, then of the second, and so on."""
+        return len(self.spectra) * self.detector.channels or 1
 
     @property
     def channel_names(self) -> list[str]:
-        edges = self.detector.bins_kev
-        bins = [f", {low:g}-{high:g} keV" for low, high in pairwise(edges)] if edges else [""]
+        bins = [name and f", {name}" for name in self.detector.channel_names]
         scans = [
             f"{sum(spectrum.kvp) / 2:g} kVp" if spectrum.kvp else f"spectrum {number}"
             for number, spectrum in enumerate(self.spectra)

@@ -11,7 +11,7 @@ from xrayfeed.protocol.schema.values import Section, Span, span
 LEAST_KEV, MOST_KEV = 1, 800
 MAX_LINES = 2048
 MAX_CHANNELS = 16
-_MOST_KVP_BUT_TUNGSTEN = 50
+_LEAST_KVP, _MOST_KVP, _MOST_KVP_BUT_TUNGSTEN = 10, 500, 50
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 Kev = Annotated[float, Field(ge=LEAST_KEV, le=MOST_KEV)]
@@ -57,7 +57,7 @@ class Substance(Section):
 class Spectrum(Section):
     """A tube; or a spectrum's file, which a job turns into lines."""
 
-    kvp: Annotated[Span, span(10, 500)] | None = None
+    kvp: Annotated[Span, span(_LEAST_KVP, _MOST_KVP)] | None = None
     anode: Annotated[Literal["W", "Mo", "Rh", "Ag", "Au", "Cr", "Cu"], _as_symbol] = "W"
     anode_angle_deg: float = Field(12, ge=1, le=89)
     file: str | None = Field(None, min_length=1)
@@ -82,12 +82,30 @@ class Spectrum(Section):
             )
         return self
 
+    def drifted(self, drift: Span) -> Self:
+        """With every voltage that a relative drift leads to."""
+        if not self.kvp:
+            return self
+        low, high = self.kvp[0] * (1 + min(drift[0], 0)), self.kvp[1] * (1 + max(drift[1], 0))
+        most = _MOST_KVP if self.anode == "W" else _MOST_KVP_BUT_TUNGSTEN
+        if not _LEAST_KVP <= low <= high <= most:
+            raise ValueError(f"realism.voltage_drift takes kvp out of {_LEAST_KVP} to {most}")
+        return self.model_copy(update={"kvp": (low, high)})
 
-class Detector(Section):
-    """It integrates energy or, given `bins_kev`, counts photons."""
 
+class Layer(Section):
     scintillator: Substance = Substance(name="CsI")
     thickness_mm: float = Field(0.4, ge=1e-4, le=1e3)
+
+
+class BackLayer(Layer):
+    filters_mm: dict[Name, Annotated[float, Field(ge=0, le=1e3)]] = Field({}, max_length=8)
+
+
+class Detector(Layer):
+    """It integrates energy, in one layer or two, or, given `bins_kev`, counts photons."""
+
+    back: BackLayer | None = None
     noise: bool = True
     bits: StrictInt = Field(16, ge=4, le=24)
     open_beam_share: float = Field(0.9, ge=1e-3, le=1e3)
@@ -99,11 +117,18 @@ class Detector(Section):
         if self.bins_kev:
             if any(low >= high for low, high in pairwise(self.bins_kev)):
                 raise ValueError("bins_kev are the edges of the bins, and must rise")
-            for key in ("bits", "open_beam_share", "dark_noise_count"):
+            for key in ("bits", "open_beam_share", "dark_noise_count", "back"):
                 if getattr(self, key) != type(self).model_fields[key].default:
                     raise ValueError(f"{key} does not apply with bins_kev, which counts photons")
         return self
 
     @property
-    def bins(self) -> int:
-        return len(self.bins_kev) - 1 if self.bins_kev else 1
+    def channel_names(self) -> list[str]:
+        """Of what it makes of one spectrum."""
+        if self.bins_kev:
+            return [f"{low:g}-{high:g} keV" for low, high in pairwise(self.bins_kev)]
+        return ["front layer", "back layer"] if self.back else [""]
+
+    @property
+    def channels(self) -> int:
+        return len(self.channel_names)

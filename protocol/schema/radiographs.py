@@ -1,75 +1,61 @@
 """Recipes for radiographs of deformed object models."""
 
 import math
-from itertools import pairwise, product
-from typing import Annotated, Any, Literal, Self
+from itertools import product
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictInt, field_validator, model_validator
+from pydantic import Field, StrictInt, model_validator
 
 from xrayfeed.protocol.schema.common import BaseRecipe
-from xrayfeed.protocol.schema.physics import Detector, Substance
+from xrayfeed.protocol.schema.defects import (
+    Affine,
+    Contaminant,
+    Contaminants,
+    ForeignObjects,
+    RegionRemoval,
+)
+from xrayfeed.protocol.schema.line import Belt, Packaging, Realism
+from xrayfeed.protocol.schema.physics import Detector, Kev, Substance
+from xrayfeed.protocol.schema.sources import ModelSource
 from xrayfeed.protocol.schema.training import DetectionTraining
 from xrayfeed.protocol.schema.values import Section, Span, Spans, any_case, span, spans
 
 MAX_MODELS = 64
-MAX_OBJECTS = 64
-MAX_CELLS = 64
-MAX_CLASSES = 16
 MAX_RAYS_PER_SIDE = 32
 # Noise is drawn before the blur, and with more of it too few photons would be left.
 MAX_BLUR_PIXELS = 2
-BUILTIN_MODELS = ("avocado", "clay")
 # The warp folds the body over itself at a slope of 1.
 _MAX_WARP_SLOPE = 0.8
 
-Label = Literal["label", "mask", "thickness_mm", "defect_fraction"]
-
-
-class ModelSource(Section):
-    """A built-in model, a model file, or, on the wire, a model file's hash."""
-
-    builtin: Annotated[Literal["avocado", "clay"], any_case] | None = None
-    variant: StrictInt = Field(0, ge=0, lt=2**31)
-    binning: StrictInt = Field(1, ge=1, le=16)
-    file: str | None = None
-    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return {"builtin" if value.lower() in BUILTIN_MODELS else "file": value}
-        return value
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if [self.builtin, self.file, self.sha256].count(None) != 2:
-            raise ValueError("give either builtin or file")
-        if not self.builtin and (self.variant, self.binning) != (0, 1):
-            raise ValueError("variant and binning apply to built-in models only")
-        return self
+Label = Literal[
+    "label",
+    "mask",
+    "thickness_mm",
+    "defect_fraction",
+    "instances",
+    "boxes",
+    "visibility",
+    "size_mm",
+    "kinds",
+]
 
 
 class Product(Section):
     models: tuple[ModelSource, ...] = Field(min_length=1, max_length=MAX_MODELS)
     mu_per_mm: dict[str, Annotated[Span, span(0, 1000)]] = {}
     materials: dict[str, Substance] = Field({}, max_length=256)
+    kev: Kev | None = None
     mu_scale: Annotated[Span, span(0.01, 100)] = (1, 1)
     texture: bool = True
     hardening: bool = True
     hardening_scale: Annotated[Span, span(0, 1.5)] = (1, 1)
 
 
-class Affine(Section):
-    scale: Annotated[Spans, spans(0.1, 10, neutral=1)] = {}
-    shear: Annotated[Spans, spans(-1, 1, neutral=0)] = {}
-    rotation_deg: Annotated[Spans, spans(-360, 360, neutral=0)] = {}
-
-
 class Deformation(Affine):
     translation_mm: Annotated[Spans, spans(-1e4, 1e4, neutral=0)] = {}
     elastic_mm: Annotated[Span, span(0, 1e3)] = (0, 0)
     elastic_wavelength_mm: Annotated[Span, span(1e-3, 1e5)] = (60, 120)
+    volumes: StrictInt | None = Field(None, ge=1, le=2**31)
 
     @model_validator(mode="after")
     def _warp_is_one_to_one(self) -> Self:
@@ -81,69 +67,6 @@ class Deformation(Affine):
                 f"it may be at most {most_mm:.3g}"
             )
         return self
-
-
-class Defect(Section):
-    material: str
-    host: str
-
-    @model_validator(mode="after")
-    def _two_materials(self) -> Self:
-        if self.material.lower() == self.host.lower():
-            raise ValueError(f"material and host are both {self.host}; they must differ")
-        return self
-
-
-class ForeignObjects(Affine, Defect):
-    counts: tuple[Annotated[tuple[int, int], span(0, MAX_OBJECTS, whole=True)], ...] = Field(
-        ((0, 0), (1, 1)), min_length=1, max_length=MAX_CLASSES
-    )
-    placement: Annotated[Literal["moved", "scanned"], any_case] = "moved"
-    shift_mm: Annotated[Span, span(0, 1e4)] | None = None
-    gap_mm: float = Field(0.5, ge=0, le=1e4)
-    margin_mm: float = Field(0, ge=0, le=1e4)
-    min_voxels: StrictInt = Field(27, ge=1)
-
-    @field_validator("counts")
-    @classmethod
-    def _rising(cls, counts: tuple[tuple[int, int], ...]) -> tuple[tuple[int, int], ...]:
-        if any(lower[1] >= upper[0] for lower, upper in pairwise(counts)):
-            raise ValueError("each class needs more objects than the one before")
-        return counts
-
-    @model_validator(mode="after")
-    def _scanned_stay_put(self) -> Self:
-        changed = [key for key, neutral in Affine() if getattr(self, key) != neutral]
-        changed += [key for key in ("shift_mm", "margin_mm") if getattr(self, key)]
-        if self.placement == "scanned" and changed:
-            raise ValueError(f'{changed[0]} needs placement = "moved"; "scanned" objects stay put')
-        return self
-
-
-class FractionClass(Section):
-    fraction: Annotated[Span, span(0, 1)]
-    cells: StrictInt = Field(20, ge=1, le=MAX_CELLS)
-    log_uniform: bool = False
-
-    @model_validator(mode="after")
-    def _can_be_drawn(self) -> Self:
-        low, high = self.fraction
-        if low == high != 0:
-            raise ValueError(f"fraction = {low:g} cannot be met exactly; give [low, high], or 0")
-        if self.log_uniform and low == 0:
-            raise ValueError("with log_uniform, fraction must start above 0")
-        return self
-
-
-class RegionRemoval(Defect):
-    classes: tuple[FractionClass, ...] = Field(min_length=1, max_length=MAX_CLASSES)
-
-    @field_validator("classes")
-    @classmethod
-    def _rising(cls, classes: tuple[FractionClass, ...]) -> tuple[FractionClass, ...]:
-        if any(lower.fraction[1] > upper.fraction[0] for lower, upper in pairwise(classes)):
-            raise ValueError("each fraction must start at or above the end of the one before")
-        return classes
 
 
 class Scanner(Section):
@@ -180,24 +103,65 @@ class Noise(Section):
 
 class RadiographRecipe(BaseRecipe):
     labels: tuple[Annotated[Label, any_case], ...] = ("label",)
+    min_visibility: float = Field(0, ge=0, le=1e6)
     object: Product
     deformation: Deformation = Deformation()
     foreign_objects: ForeignObjects | None = None
     region_removal: RegionRemoval | None = None
+    contaminants: Contaminants | None = None
     scanner: Scanner
+    belt: Belt | None = None
+    realism: Realism | None = None
     noise: Noise | None = None
     training: DetectionTraining = DetectionTraining()
 
     @model_validator(mode="after")
     def _one_kind_of_beam(self) -> Self:
-        if not self.spectra and (self.object.materials or self.detector != Detector()):
-            raise ValueError("object.materials and [detector] need a beam; add [[spectra]]")
+        if not self.spectra and self.detector != Detector():
+            raise ValueError("[detector] needs a beam; add [[spectra]]")
+        if not (self.spectra or self.object.kev) and self.object.materials:
+            raise ValueError("object.materials needs a beam; add [[spectra]], or object.kev")
+        if self.spectra and self.object.kev:
+            raise ValueError("object.kev is for a beam of one energy; with [[spectra]], remove it")
         if self.spectra and self.noise:
             raise ValueError("with [[spectra]], [detector] sets the noise; remove [noise]")
         if self.spectra and self.object.mu_per_mm:
             raise ValueError(
                 "with [[spectra]], object.materials sets attenuation; remove object.mu_per_mm"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _additions_suit_the_beam(self) -> Self:
+        for key, each in self.additions.items():
+            if isinstance(each, Contaminant) and each.is_void:
+                continue
+            substance = each.substance
+            if self.spectra and (each.mu_per_mm or not substance):
+                raise ValueError(f"{key}: with [[spectra]], give its material and no mu_per_mm")
+            if substance and not (self.spectra or self.object.kev or each.mu_per_mm):
+                raise ValueError(
+                    f"{key}: {substance.name} attenuates by the energy. Give your beam's as "
+                    "object.kev (about half of the tube's kVp), or its mu_per_mm, or [[spectra]]"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _drift_has_a_tube(self) -> Self:
+        if self.realism and any(drift := self.realism.voltage_drift):
+            if not (self.spectra and all(spectrum.kvp for spectrum in self.spectra)):
+                raise ValueError("realism.voltage_drift needs [[spectra]] that each have a kvp")
+            for spectrum in self.spectra:
+                spectrum.drifted(drift)
+        return self
+
+    @model_validator(mode="after")
+    def _belt_is_level(self) -> Self:
+        for key in ("tilt_deg", "roll_deg", "row_offset_mm") if self.belt else ():
+            if any(getattr(self.scanner, key)):
+                raise ValueError(f"scanner.{key} does not apply to the fan over a [belt]")
+        if self.deformation.volumes and (self.belt or self.contaminants):
+            raise ValueError("deformation.volumes does not go with [belt] or [contaminants]")
         return self
 
     @model_validator(mode="after")
@@ -214,14 +178,47 @@ class RadiographRecipe(BaseRecipe):
 
     @property
     def class_names(self) -> list[str]:
-        """What each value of `label` means. With both kinds of defect, every pairing is a class."""
+        """What each value of `label` means. Each pairing of the sections' classes is one."""
         kinds = []
         if objects := self.foreign_objects:
             kinds.append([f"{_ends(*count)} {objects.material}" for count in objects.counts])
+        if self.contaminants:
+            counts = self.contaminants.counts
+            kinds.append([f"{_ends(*n)} contaminant{'s' * (n != (1, 1))}" for n in counts])
         if removal := self.region_removal:
             percents = [[100 * end for end in each.fraction] for each in removal.classes]
             kinds.append([f"{_ends(*percent)} % {removal.material}" for percent in percents])
         return [", ".join(names) or "no defect" for names in product(*kinds)]
+
+    @property
+    def kinds(self) -> tuple[Contaminant, ...]:
+        return self.contaminants.kinds if self.contaminants else ()
+
+    @property
+    def additions(self) -> dict[str, Contaminant | Packaging]:
+        """By its key, each thing that brings a material of its own: kinds, then the packaging."""
+        kinds = {f"contaminants.kinds[{number}]": kind for number, kind in enumerate(self.kinds)}
+        packaging = self.belt and self.belt.packaging
+        return {**kinds, **({"belt.packaging": packaging} if packaging else {})}
+
+    @property
+    def kind_names(self) -> list[str]:
+        """What each value of `kinds` means."""
+        scanned = [each.material for each in (self.foreign_objects, self.region_removal) if each]
+        return list(dict.fromkeys([*scanned, *(kind.title for kind in self.kinds)]))
+
+    @property
+    def most_products(self) -> int:
+        return self.belt.products[1] if self.belt else 1
+
+    @property
+    def most_defects(self) -> int:
+        counted = (each.counts[-1][1] for each in (self.foreign_objects, self.contaminants) if each)
+        return sum(counted) + self.most_products * bool(self.region_removal)
+
+    @property
+    def measures_visibility(self) -> bool:
+        return self.min_visibility > 0 or "visibility" in self.labels
 
     @property
     def blur_pixels(self) -> float:

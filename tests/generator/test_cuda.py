@@ -17,8 +17,8 @@ from xrayfeed.generator import devices
 from xrayfeed.generator.ct.records import SLICE
 from xrayfeed.generator.fdk.cpu import CpuFdk
 from xrayfeed.generator.fdk.voxels import GRID
+from xrayfeed.generator.kernels.cpu import CpuRadiographs
 from xrayfeed.generator.kernels.photons import BEAM
-from xrayfeed.generator.kernels.records import PART, SCENE
 from xrayfeed.generator.models.model import Texture
 from xrayfeed.generator.scans.geometry import Geometry
 from xrayfeed.generator.scans.hardening import Linearisation
@@ -61,10 +61,13 @@ np.savez("made.npz", volume=gpu.GpuFdk(geometry, 0).reconstruct(images, linearis
 
 SIMULATE_TUPLES = """
 from xrayfeed.generator.ct import gpu
+from xrayfeed.generator.kernels import gpu as radiographs
 from xrayfeed.generator.kernels.gpu import GpuRadiographs
 
 # Small teams and tiles: each thread is a Python one, and rows then span several tiles.
 gpu._TEAM, gpu._TILE, gpu._WORK_SHAPE, gpu._BLOCK_ROWS = 4, 16, (gpu._WORK_SHAPE[0], 16), 2
+GpuRadiographs.lanes, GpuRadiographs.most_values = 3, 400
+radiographs._BLOCK = radiographs._TRACING_BLOCK = 4, 2
 with open("given.pickle", "rb") as file:
     recipe, constants, drawn = pickle.load(file)
 kind = gpu.GpuTomograms if hasattr(recipe, "phantom") else GpuRadiographs
@@ -79,10 +82,35 @@ def array_type(dtype, ndim):
     return numba.typeof(np.zeros((2,) * ndim, dtype))
 
 
+def radiograph_signatures():
+    """From what the steps are given on the CPU, with everything switched on."""
+    from xrayfeed.generator.kernels import gpu
+
+    found, tallies = {}, array_type("i8", 2)
+
+    class Recorder(CpuRadiographs):
+        def _each(self, step, grid, given):
+            found[gpu.KERNELS[step]] = numba.typeof(given), numba.typeof(grid)
+
+        def _trace(self, given, count):
+            found[gpu.trace_kernel] = numba.typeof(given), tallies, numba.int64
+            return np.zeros((count, 1, 1), np.int64)
+
+        def _expose(self, given, _):
+            found[gpu.expose_kernel] = numba.typeof(given), tallies
+
+    source = TupleSource(load_recipe("conveyor", {"object.models.binning": 3}), "cpu")
+    sampler = source.sampler
+    Recorder(source.recipe, sampler.library.voxels, sampler.mu_per_mm, 1).render(
+        sampler.sample(0, 0, 2)
+    )
+    assert len(found) == len(gpu.KERNELS) + 2
+    return found
+
+
 def signatures():
     from xrayfeed.generator.ct import gpu as ct
     from xrayfeed.generator.fdk import gpu as fdk
-    from xrayfeed.generator.kernels import gpu
 
     def floats(*dimensions):
         return [array_type("f4", ndim) for ndim in dimensions]
@@ -90,17 +118,11 @@ def signatures():
     def together(*members):
         return numba.types.Tuple(members)
 
-    scenes, beams, tallies = array_type(SCENE, 1), array_type(BEAM, 2), array_type("i8", 2)
-    given = array_type("u1", 1), *floats(3), scenes, array_type(PART, 2), beams, tallies
-    planes = [array_type(dtype, 4) for dtype in ("f4", "u1", "f4")]
-    scalars = [array_type(dtype, 1) for dtype in ("i8", "f4", "?", "f4", "f4")]
+    beams, tallies = array_type(BEAM, 2), array_type("i8", 2)
     slices, edges = array_type(SLICE, 1), (array_type("u4", 3), *floats(3))
     projected = together(slices, beams, *edges), together(*floats(4, 4)), numba.typeof((0, 0))
     labelled, outputs = together(slices, *floats(4), *edges), together(*floats(4, 4, 1, 1, 1))
-    return {
-        gpu.render_kernel: (*given, numba.int64, *planes),
-        gpu.finish_kernel: (scenes, tallies, numba.int64, *scalars),
-        gpu.blur_kernel: (*floats(1, 4, 4), numba.boolean),
+    return radiograph_signatures() | {
         fdk.add_kernel: (array_type(GRID, 1), *floats(3, 2, 3)),
         ct.transmit_kernel: (*floats(2), *projected, *floats(5)),
         ct.read_kernel: (slices, beams, *floats(5, 4), tallies),
@@ -163,10 +185,22 @@ TWO_SPECTRA = {
     "object.materials": {"a": "water", "b": "Al", "c": "air"},
     "detector.open_beam_share": 1.1,
 }
+FACTORY = TWO_SPECTRA | {
+    "labels": ["label", "mask", "instances", "boxes", "visibility", "size_mm"],
+    "min_visibility": 1,
+    "spectra": SPECTRA[:1],
+    "detector.back": {"filters_mm": {"Cu": 0.2}},
+    "belt": {"speed_mm_s": 10, "line_rate_hz": 1, "products": [1, 2]},
+    "belt.packaging": {"shape": "can", "material": "Al"},
+    "contaminants": {"counts": [1], "kinds": [{"shape": "shard", "material": "Fe", "size_mm": 2}]},
+    "realism": {"focal_spot_mm": 4, "motion_blur_mm": 8, "scatter_fraction": 0.1},
+    "realism.gain_error": 0.01,
+    "realism.scatter_width_mm": [30, 50],
+}
 
 
 @needs_compiler
-@pytest.mark.parametrize("beam", [SINGLE_ENERGY, TWO_SPECTRA])
+@pytest.mark.parametrize("beam", [SINGLE_ENERGY, TWO_SPECTRA, FACTORY])
 def test_the_simulated_gpu_makes_the_cpus_radiographs(recipe_of, tmp_path, beam):
     shape = (32,) * 3
     volume = ball(shape, 1, 15) + ball(shape, 1, 3, (8, 0, 0)) + 2 * ball(shape, 1, 6, (-5, 0, 0))
@@ -204,7 +238,7 @@ def test_the_simulated_gpu_makes_the_cpus_tomograms(tmp_path, views, labels, spe
     assert_simulated_like_cpu(tmp_path, source, source.sampler.mu_per_mm, atol=1e-4)
 
 
-@pytest.mark.parametrize("preset", ["demo", "mg-al", "nordic-gold"])
+@pytest.mark.parametrize("preset", ["demo", "conveyor", "casting", "mg-al", "nordic-gold"])
 def test_a_real_gpu_makes_what_the_cpu_makes(gpu, preset):
     expected, made = (TupleSource(preset, device).generate(0, 0, 19) for device in ("cpu", gpu))
     for name, array in expected.items():

@@ -93,7 +93,7 @@ def test_a_slice_stays_in_its_plane_and_its_holes_pack_without_overlap(recipe_of
     # Area fractions, wherever in the fan a hole lies.
     assert holes.max() > 8 and batch["defect_fraction"] == pytest.approx(holes / 36, rel=0.12)
     assert batch["defect_fraction"].sum() == pytest.approx(holes.sum() / 36, rel=0.015)
-    scenes, parts, _ = source.sampler.sample(0, 0, 64)
+    scenes, _, parts, *_ = source.sampler.sample(0, 0, 64)
     for count, own in zip(scenes["part_count"], parts, strict=True):
         # A hole is 32 voxels wide, inside one layer of empty ones.
         middles = [17, 17, 1.5] - own["origin_voxels"][1:count]

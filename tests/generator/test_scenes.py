@@ -89,7 +89,7 @@ def test_objects_smaller_than_a_pixel_are_all_met():
 
 
 def test_object_size_does_not_give_the_class_away():
-    scenes, parts, _ = TupleSource(coarse("clay"), "cpu").sampler.sample(0, 0, 30_000)
+    scenes, _, parts, *_ = TupleSource(coarse("clay"), "cpu").sampler.sample(0, 0, 30_000)
     alone = np.linalg.det(parts["to_voxels"][scenes["part_count"] == 2, 1])
     paired = np.linalg.det(parts["to_voxels"][scenes["part_count"] == 3, 1:])
     assert stats.ks_2samp(alone, paired.ravel()).pvalue > 1e-3
@@ -121,7 +121,10 @@ def test_labels_count_only_what_is_in_view(recipe_of, device):
     drawn = source.sampler.sample(0, 0, 3)
     whole = source.renderer.render(drawn)
     # The detector's left edge moves to the middle of the object.
-    drawn[0]["corner_u_mm"] = 0
+    drawn.products["origin_pixels"][..., 0] = 0
+    drawn.parts["columns"] = drawn.inserts["columns"] = 0, 65
+    drawn.inserts["first_cell"], drawn.scenes["cells"] = [0, 65**2], 2 * 65**2
+    drawn.scenes["column_bits"] = 3
     half = source.renderer.render(drawn)
     both = whole["label"] == 2
     assert half["label"][both] == 1

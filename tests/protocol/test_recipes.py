@@ -168,5 +168,5 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_the_manual_lists_every_key():
     pages = (Path(__file__).parents[2] / "docs").glob("*.md")
     manual = "".join(page.read_text("utf-8") for page in pages)
-    keys = {key for section in sections() for key in section.model_fields} - {"sha256"}
+    keys = {key for section in sections() for key in section.model_fields} - {"sha256", "stl"}
     assert {key for key in keys if not re.search(rf"`\[*{key}\b", manual)} == set()

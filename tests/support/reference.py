@@ -72,15 +72,15 @@ class Deformed:
     """One tuple's object in the world."""
 
     def __init__(self, recipe, source, model, index):
-        [self.scene], [parts], _ = source.sampler.sample(0, index, 1)
+        [scene], [[self.scene]], [parts], *_ = source.sampler.sample(0, index, 1)
         self.recipe, self.model = recipe, model
         self.labels, pieces = edited_model(recipe, model, self.scene)
         # The library lists pieces from the largest down.
         pieces.sort(key=lambda piece: -np.count_nonzero(piece))
         addresses = list(source.sampler.library.shapes["volume"]["address"][:, 0])
-        placed = parts[1 : self.scene["part_count"]]
+        placed = parts[1 : scene["part_count"]]
         self.objects = [(part, pieces[addresses.index(part["address"][0])]) for part in placed]
-        self.mu_per_mm = self.scene["mu_scale"][: len(model.materials) + 1].astype(float)
+        self.mu_per_mm = scene["mu_scale"][: len(model.materials) + 1].astype(float)
         self.covered = set()
 
     def at(self, world_mm):

@@ -9,11 +9,12 @@ import torch
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.files import claimed
 from xrayfeed.protocol.job import Job
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
 from xrayfeed.trainer.fixed import shuffled_batches
-from xrayfeed.trainer.folder import claimed, new_folder, unfinished
+from xrayfeed.trainer.folder import new_folder, unfinished
 from xrayfeed.trainer.lesson import Lesson
 from xrayfeed.trainer.real import RealSet
 from xrayfeed.trainer.training import Run
@@ -120,7 +121,7 @@ def test_only_a_free_unfinished_run_of_the_same_recipe_is_taken_up(feed, tmp_pat
     break_off(Run(feed(seed=1)), folders[1], 1)
     Run(feed()).fit(folders[2])
     assert unfinished(tmp_path, feed()) == folders[0]
-    with claimed(folders[0]):
+    with claimed(folders[0], "trainer"):
         assert unfinished(tmp_path, feed()) is None
         with pytest.raises(InputError, match="another trainer is at work"):
             Run(feed()).fit(folders[0])

@@ -1,0 +1,110 @@
+"""The command that writes a data set, or a network as ONNX."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from xrayfeed.cli import options
+
+_TUPLES = 1000
+_CHECKED_TUPLES = 3
+
+
+class Format(StrEnum):
+    npz = "npz"
+    tiff = "tiff"
+    coco = "coco"
+    yolo = "yolo"
+    onnx = "onnx"
+
+
+def export(
+    source: Annotated[
+        str, Argument(metavar="RECIPE_OR_RUN", help="A recipe for a data set; a run for ONNX.")
+    ],
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", help="By default the folder export, or network.onnx in the run."),
+    ] = None,
+    kind: Annotated[
+        Format | None,
+        Option("--format", case_sensitive=False, help="By default npz, and onnx for a run."),
+    ] = None,
+    tuples: Annotated[
+        int | None, Option(min=1, max=10**9, help=f"How many; by default {_TUPLES}.")
+    ] = None,
+    start: Annotated[int, Option(help="The first index.")] = 0,
+    seed: options.Seed = 0,
+    changes: options.Changes = None,
+    counts: Annotated[
+        bool, Option("--counts", help="ONNX: take raw counts, a flat and a dark, not -ln(I/I0).")
+    ] = False,
+    device: options.Device = "auto",
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write tuples as a data set, which the same command resumes; or a run's network as ONNX."""
+    from xrayfeed.protocol.errors import InputError
+
+    path = Path(source)
+    is_run = path.suffix == ".safetensors" or (path / "best.safetensors").exists()
+    wants_onnx = kind is Format.onnx or bool(output and output.suffix.lower() == ".onnx")
+    if is_run or wants_onnx:
+        if kind not in (None, Format.onnx) or tuples or start or seed or changes:
+            raise InputError(
+                "a run is exported as ONNX; for a data set of its tuples, give its recipe.toml"
+            )
+        return options.report(*_network(path, output, counts, device, force), as_json)
+    if counts:
+        raise InputError("--counts is for a run's network; a data set holds -ln(I/I0)")
+    from xrayfeed.generator.export.dataset import MANIFEST, export_tuples
+
+    folder, indices = output or Path("export"), range(start, start + (tuples or _TUPLES))
+    recipe, kind = options.changed_recipe(source, changes), kind or Format.npz
+    result = export_tuples(recipe, folder, kind.value, indices, seed, device, force)
+    kept = len(indices) - result["written"]
+    line = (
+        f"Wrote {result['written']:,} synthetic tuples to {folder} as {kind}"
+        f"{f', after the {kept:,} that were there' * bool(kept)}. {MANIFEST} describes them."
+    )
+    options.report({"path": str(folder), **result}, [line], as_json)
+
+
+def _network(
+    run: Path, output: Path | None, counts: bool, device: str, force: bool
+) -> tuple[dict[str, Any], list[str]]:
+    import torch
+
+    from xrayfeed.generator.source import TupleSource
+    from xrayfeed.protocol.errors import InputError
+    from xrayfeed.protocol.files import refuse_outputs
+    from xrayfeed.protocol.layout import TEST_START
+    from xrayfeed.protocol.progress import console
+    from xrayfeed.trainer.checkpoints import load_checkpoint
+    from xrayfeed.trainer.detection import DefectFinder
+    from xrayfeed.trainer.folder import RECIPE
+    from xrayfeed.trainer.portable import export_onnx
+
+    checkpoint, home = load_checkpoint(run), run if run.is_dir() else run.parent
+    path = output or home / "network.onnx"
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"a network's file should end in .onnx, got {path}")
+    refuse_outputs([path], [run], force)
+    if counts and not isinstance(checkpoint.network, DefectFinder):
+        raise InputError(f"--counts is for radiographs, and {run} was trained on tomograms")
+    with console.status("Exporting, and checking against PyTorch"):
+        batch = TupleSource(home / RECIPE, device).generate(
+            checkpoint.seed, TEST_START, _CHECKED_TUPLES
+        )
+        facts: Any = export_onnx(checkpoint.network, torch.from_numpy(batch["image"]), path, counts)
+    ends = [
+        (key[:-1], name, " x ".join(map(str, shape)))
+        for key in ("inputs", "outputs")
+        for name, shape in facts[key].items()
+    ]
+    line = (
+        f"Wrote {path}. In ONNX Runtime it is within {facts['largest_difference']:.1e} of PyTorch."
+    )
+    return {"path": str(path), **facts}, [line, *options.table(ends)]

@@ -1,0 +1,99 @@
+"""From a pixel's noiseless planes to its value in the image, with flaws and noise."""
+
+import math
+
+from xrayfeed.generator.jit import Record, f32, i32, shared, u32, u64
+from xrayfeed.generator.kernels import detector
+from xrayfeed.generator.kernels.counters import random_bits
+from xrayfeed.generator.kernels.elementary import log, survival
+from xrayfeed.generator.kernels.optics import arriving
+from xrayfeed.generator.kernels.waves import sin_turns
+from xrayfeed.protocol.layout import Array
+
+# Not 0, so that a noiseless image stays as finite as one of 16 bits.
+_DEAD_GAIN = 1e-5
+
+Planes = tuple[Array, Array, Array, Array, Array, Array, Array]
+"""Scenes, beams, taps, depths, photons per count; and with realism, the first pass and scatter."""
+
+
+@shared
+def _gain(scene: Record, channel: int, row: int, column: int) -> tuple[float, bool]:
+    """What the flat field has not corrected, and whether the pixel is dead."""
+    if scene["gain_error"] == f32(0) and scene["dead_pixel_share"] == f32(0):
+        return f32(1), False
+    # Over a belt, all lines come from the same pixels.
+    line = u64(row) if scene["per_pixel_mm"][1] else u64(0)
+    layer = u64(u32(channel) % scene["layers"])
+    bits = random_bits(scene["gain_key"], (layer << u64(32)) + (line << u64(16)) + u64(column))
+    if detector.unit(bits, 42) < scene["dead_pixel_share"]:
+        return f32(_DEAD_GAIN), True
+    radius, turns = detector.polar_normal(bits)
+    return f32(1) + scene["gain_error"] * radius * sin_turns(turns), False
+
+
+@shared
+def mean_ratio(
+    planes: Planes, item: int, channel: int, row: int, column: int
+) -> tuple[float, float, bool]:
+    """The mean reading over the flat field's; the gain that is in it; whether the pixel is dead."""
+    scenes, beams, taps, depths, _, across, haze = planes
+    if not len(across):
+        return survival(depths[item, channel, row, column]), f32(1), False
+    scene = scenes[item]
+    gain, is_dead = _gain(scene, channel, row, column)
+    gain *= (f32(1) + scene["dose_drift"]) * (f32(1) + beams[item, channel]["drift"])
+    arrived = arriving(scene, taps[item], across[item, channel], haze[item, channel], row, column)
+    return arrived * gain, gain, is_dead
+
+
+@shared
+def ratio_variance(beam: Record, ratio: float, per_count: float) -> float:
+    """Of a reading over the flat field. It is 0 without noise, and vast where the pixel clips."""
+    open_count, dark = beam["open_beam_count"], beam["sigma_count"] * beam["sigma_count"]
+    if open_count == f32(0):
+        return f32(0)
+    if ratio * open_count > beam["full_scale_count"]:
+        return f32(1e30)
+    dark += f32(1 / 12) if beam["whole_counts"] else f32(0)
+    # However few photons are expected, a reading cannot be surer than one of them.
+    variance = max(ratio * open_count, f32(1) / per_count) / per_count + dark
+    variance += ratio * ratio * (open_count / per_count + dark) if beam["noisy_flat"] else f32(0)
+    return f32(variance / (open_count * open_count))
+
+
+@shared
+def _read(beam: Record, ratio: float, per_count: float, pixel: int) -> tuple[float, bool, bool]:
+    readout = detector.readout_of(beam)
+    count = flat = readout.open_beam_count
+    # The image, and then its flat field.
+    for exposure in range(1 + beam["noisy_flat"]):
+        mean = detector.mean_photons(readout, f32(1) if exposure else ratio, per_count)
+        few = mean < f32(detector.MANY_PHOTONS)
+        value = detector.reading(readout, mean, per_count, 2 * pixel + exposure, few)
+        count, flat = (count, value) if exposure else (value, flat)
+    return detector.corrected(readout, count, flat, per_count)
+
+
+@shared
+def expose_pixel(given: tuple[Planes, Array], item: int, row: int, column: int) -> tuple[int, int]:
+    """Overwrite the pixel's depths with what it reads; return how many are starved and clipped.
+
+    If the noise is to be blurred, the readings also go to `ratios`.
+    """
+    planes, ratios = given
+    beams, image, per_counts = planes[1], planes[3], planes[4]
+    starved = clipped = i32(0)
+    for each in range(image.shape[1]):
+        place, beam = (item, u32(each), row, column), beams[item, u32(each)]
+        ratio, _, is_dead = mean_ratio(planes, item, u32(each), row, column)
+        if beam["open_beam_count"] == f32(0):
+            value, none, over = -log(max(ratio, f32(1e-36))), False, False
+        else:
+            pixel = row * image.shape[3] + column
+            value, none, over = _read(beam, ratio, per_counts[place], pixel)
+        image[place] = value
+        if len(ratios):
+            ratios[place] = math.exp(-value)
+        starved, clipped = i32(starved + (none and not is_dead)), i32(clipped + over)
+    return starved, clipped

@@ -1,0 +1,53 @@
+"""Where a product's or a contaminant's shape comes from."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, StrictInt, model_validator
+
+from xrayfeed.protocol.schema.values import Section, any_case
+
+Builtin = Literal["avocado", "clay", "fillet", "casting"]
+BUILTIN_MODELS = get_args(Builtin)
+
+
+class ModelSource(Section):
+    """A built-in model, a model file or an STL mesh; on the wire, a file's hash."""
+
+    builtin: Annotated[Builtin, any_case] | None = None
+    variant: StrictInt = Field(0, ge=0, lt=2**31)
+    binning: StrictInt = Field(1, ge=1, le=16)
+    file: str | None = None
+    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
+    # Set beside a hash, which has no suffix to tell a mesh by.
+    stl: bool | None = None
+    unit_mm: float | None = Field(None, ge=1e-6, le=1e4)
+    voxel_mm: float | None = Field(None, ge=1e-5, le=100)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"builtin" if value.lower() in BUILTIN_MODELS else "file": value}
+        return value
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.builtin, self.file, self.sha256].count(None) != 2:
+            raise ValueError("give either builtin or file")
+        if not self.builtin and (self.variant, self.binning) != (0, 1):
+            raise ValueError("variant and binning apply to built-in models only")
+        if not self.is_mesh and (self.unit_mm or self.voxel_mm):
+            raise ValueError("unit_mm and voxel_mm apply to STL meshes only")
+        return self
+
+    @property
+    def is_mesh(self) -> bool:
+        return self.file.lower().endswith(".stl") if self.file else bool(self.sha256 and self.stl)
+
+    def hashed(self, sha256: str) -> Self:
+        return self.model_copy(update={"file": None, "sha256": sha256, "stl": self.is_mesh or None})
+
+    def in_folder(self, folder: str) -> Self:
+        """A hashed source as a file that is named after its hash."""
+        file = f"{folder}/{self.sha256!s:.16}.{'stl' if self.is_mesh else 'npz'}"
+        return self.model_copy(update={"file": file, "sha256": None, "stl": None})

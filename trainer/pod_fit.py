@@ -1,0 +1,80 @@
+"""A curve of the probability of detection, from hits and misses: logistic in the size's logarithm.
+
+This is the hit/miss model of MIL-HDBK-1823A. The bound comes from the likelihood ratio, which,
+unlike a standard error, still holds where hits and misses hardly overlap.
+"""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, special, stats
+from statsmodels.genmod.families import Binomial
+from statsmodels.genmod.generalized_linear_model import GLM
+
+from xrayfeed.protocol.layout import Array
+
+_NINE_IN_TEN = float(special.logit(0.9))
+# One-sided, at 95 %.
+_BOUND_DEVIANCE = float(stats.chi2.ppf(0.9, 1))
+# With fewer, the bound's confidence is far from 95 %.
+FEWEST_TRIALS = 30
+
+
+class Curve(NamedTuple):
+    """A size is 0 if it lies below those that were tried, and infinite if above."""
+
+    intercept: float
+    slope: float
+    a50_mm: float
+    a90_mm: float
+    a90_95_mm: float
+
+    def chance(self, size_mm: Array) -> Array:
+        return np.asarray(special.expit(self.intercept + self.slope * np.log(size_mm)))
+
+
+def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
+    logs, hits = np.log(sizes_mm.astype(float)), hits.astype(float)
+    least, most = logs.min(), logs.max()
+    flat = float(special.logit(hits.mean()))
+    intercept, slope, deviance = flat, 0.0, _flat_deviance(hits, hits.mean())
+    if 0 < hits.mean() < 1 and most > least:
+        middle = logs.mean()
+        fit = _fit(hits, np.column_stack([np.ones_like(logs), logs - middle]))
+        # Nothing gets harder to find by being larger.
+        if fit.params[1] > 0:
+            slope, deviance = float(fit.params[1]), fit.deviance
+            intercept = float(fit.params[0] - slope * middle)
+
+    def log_size(logit: float) -> float:
+        return (logit - intercept) / slope if slope else math.copysign(math.inf, logit - intercept)
+
+    def beyond_bound(log_a90: float) -> float:
+        fit = _fit(hits, (logs - log_a90)[:, None], offset=np.full_like(logs, _NINE_IN_TEN))
+        held = fit.deviance if fit.params[0] > 0 else _flat_deviance(hits, 0.9)
+        return float(held - deviance - _BOUND_DEVIANCE)
+
+    def within(log: float) -> float:
+        return 0.0 if log < least else math.inf if log > most else math.exp(log)
+
+    log_a90 = log_size(_NINE_IN_TEN)
+    first = max(log_a90, least)
+    if log_a90 > most or beyond_bound(most) < 0:
+        bound = math.inf
+    elif beyond_bound(first) >= 0:
+        bound = log_a90
+    else:
+        bound = optimize.brentq(beyond_bound, first, most, xtol=1e-4)
+    return Curve(intercept, slope, within(log_size(0)), within(log_a90), within(bound))
+
+
+def _fit(hits: Array, columns: Array, **more: Array) -> Any:
+    # Where one size parts all hits from all misses, the slope grows without end, and that is right.
+    with warnings.catch_warnings(action="ignore"):
+        return GLM(hits, columns, Binomial(), **more).fit()
+
+
+def _flat_deviance(hits: Array, chance: float) -> float:
+    return float(-2 * stats.bernoulli.logpmf(hits, chance).sum())
