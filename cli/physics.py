@@ -113,12 +113,13 @@ def spectrum(
             "No window or air is included; add them, as in --filter Be:1 --filter air:1000."
         )
     if output and output.suffix.lower() == ".csv":
-        rows = (f"{kev:.6g},{share:.6g}\n" for kev, share in zip(*photons, strict=True))
+        pairs = zip(photons.kev, photons.shares, strict=True)
+        rows = (f"{kev:.6g},{share:.6g}\n" for kev, share in pairs)
         write_bytes(output, "".join(["keV,photons\n", *rows]).encode())
     elif output:
         from xrayfeed.cli.figures import draw_spectrum
 
-        draw_spectrum(output, title, *photons)
+        draw_spectrum(output, title, photons.kev, photons.shares)
     lines.append(f"Wrote {output}." if output else "Add -o spectrum.png for a plot.")
     options.report(result, lines, as_json)
 

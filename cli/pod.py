@@ -77,16 +77,16 @@ def pod(
     settings = [(given, twins_of(each, span)) for given, each in _settings(chosen, dose, kvp)]
     # A pool of its own would have to start anew for each of the recipes.
     workers = 0 if workers is None and not endpoints else workers
-    source = {"workers": workers, "endpoints": endpoints, "key": key, "timeout_s": timeout_s}
+    source: Any = {"workers": workers, "endpoints": endpoints, "key": key, "timeout_s": timeout_s}
     streams = partial(open_stream, seed=checkpoint.seed, device=device, **source)
 
-    rows, series, every = [], [], []
+    rows, series, every = list[dict[str, Any]](), [], []
     for given, twins in settings:
         if given:
             console.print(f"At {_named(given)}:")
         trials = run_trials(network, twins, tuples * len(twins.kinds), false_alarm_rate, streams)
         for kind in twins.kinds:
-            known = {"kind": twins.dirty.kind_names[kind], **given}
+            known: dict[str, Any] = {"kind": twins.dirty.kind_names[kind], **given}
             row, curve = _summed(known["kind"], _named(given), trials, kind)
             rows.append(known | row)
             series.append(curve)

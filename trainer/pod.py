@@ -104,13 +104,13 @@ def run_trials(
 
 
 def _suspicion(network: DefectFinder, output: torch.Tensor, tried: Recipe) -> torch.Tensor:
-    """For each image, or each pixel: a classifier's or a segmenter's logit, or a defect fraction."""
+    """For each image or pixel: a classifier's or a segmenter's logit, or a defect fraction."""
     if not isinstance(network, Classifier):
         return output
     own, sections = network.recipe, ("foreign_objects", "contaminants", "region_removal")
     counted = (own.foreign_objects, own.contaminants)
     shape = [len(each.counts) if each else 1 for each in counted]
-    logits = output.unflatten(1, (*shape, -1))
+    logits = output.reshape(len(output), *shape, -1)
     # By the tried section's classes, if the network knows it, and else by all.
     axis = 1 + sections.index("contaminants" if getattr(tried, "kinds", ()) else "foreign_objects")
     classes = logits.movedim(axis, 1).flatten(2).logsumexp(2) if logits.shape[axis] > 1 else output

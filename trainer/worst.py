@@ -24,7 +24,7 @@ class WorstCases(list[Case]):
 
     def add(self, network: Network, batch: Tensors, output: torch.Tensor) -> None:
         target = batch[network.recipe.training.target]
-        losses = torch.stack(list(map(network.loss, output.split(1), target.split(1))))
+        losses = torch.stack(list(map(network.loss, output[:, None], target[:, None])))
         shown = batch["image"], target, network.decide(output)
         for row in losses.argsort(descending=True, stable=True)[:_KEPT].tolist():
             image, truth, answer = (each[row].cpu().numpy().copy() for each in shown)

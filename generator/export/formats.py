@@ -94,7 +94,7 @@ class _Pictures(Format):
             )
         if recipe.channels > 3:
             raise InputError(
-                f"a picture holds 3 channels, and this recipe has {recipe.channels}; use npz or tiff"
+                f"a picture holds 3 channels, not this recipe's {recipe.channels}; use npz or tiff"
             )
 
     def files(self, name: str, one: Batch) -> dict[str, bytes]:

@@ -46,7 +46,7 @@ def _expose_bands(given: Any, tallies: Array, first: int, end: int) -> None:
                 tallies[item, band, CLIPPED] += clipped
 
 
-def _lines(given: Any, grid: tuple[int, int, int], first: int, end: int) -> None:
+def _lines(given: Any, grid: tuple[int, ...], first: int, end: int) -> None:
     for task in range(first, end):
         item, line = divmod(task, grid[1])
         for place in range(grid[2]):

@@ -22,6 +22,8 @@ SURVEYED = 3
 # Stands for a defect in an image without noise.
 _PERFECT = 1e9
 
+Box = tuple[float, float, float, float]
+
 
 @shared
 def _blurred_rows(scene: Record, insert: Record, rows: int) -> tuple[int, int]:
@@ -88,7 +90,7 @@ def survey_row(given: tuple[Planes, Array, Array, Array], item: int, slot: int, 
 
 
 @shared
-def _summed(scene: Record, insert: Record, survey: Array) -> tuple[tuple[float, ...], float]:
+def _summed(scene: Record, insert: Record, survey: Array) -> tuple[Box, float]:
     """A defect's box and visibility."""
     left = top = f32(2**30)
     right = bottom = squares = f32(0)

@@ -26,6 +26,7 @@ _PER_CHANNEL = 4
 # A shadow whose optical depth has less variance within a pixel counts as even.
 _EVEN_VARIANCE = 1e-5
 
+Sums = tuple[float, float, float, float]
 Volumes = tuple[float, float, float]
 """Of the bodies, of their kept regions, and of objects and contaminants."""
 
@@ -138,23 +139,30 @@ def _add_even_shadows(pixel: _Pixel, paths: Array, slot: int, uneven: int, left_
 
 
 @shared
-def _add_ray(
-    beam: Record, mu_per_mm: Array, materials: int, paths_mm: Array, weight: float, sums: Array
-) -> None:
+def _add_light(sums: Sums, depth: float, signal: float, variance: float) -> Sums:
     """Rays and energies add up as intensities. Counting from the brightest keeps steel finite."""
-    least, signal, variance = sums[_LEAST_DEPTH], sums[_SIGNAL], sums[_VARIANCE]
-    open_signal = sums[_OPEN_SIGNAL]
+    least, signals, variances, open_signal = sums
+    share = survival(abs(depth - least))
+    if depth < least:
+        least, signals, variances, share = depth, signals * share, variances * share, f32(1)
+    return least, signals + signal * share, variances + variance * share, open_signal + signal
+
+
+@shared
+def _add_ray(
+    beam: Record, mu_per_mm: Array, materials: int, paths_mm: Array, weight: float, kept: Array
+) -> None:
+    """With no materials, the ray has crossed nothing, and all of its energies are alike."""
+    sums = kept[_LEAST_DEPTH], kept[_SIGNAL], kept[_VARIANCE], kept[_OPEN_SIGNAL]
+    signal = variance = f32(0)
     for each in range(beam["nodes"]):
         node = u32(each)
-        depth = optical_depth(mu_per_mm[u32(beam["first_node"] + node)], paths_mm, materials)
-        share = survival(abs(depth - least))
-        if depth < least:
-            least, signal, variance, share = depth, signal * share, variance * share, f32(1)
-        signal += beam["signal"][node] * weight * share
-        variance += beam["counts_per_photon"][node] * weight * share
-        open_signal += beam["signal"][node] * weight
-    sums[_LEAST_DEPTH], sums[_SIGNAL], sums[_VARIANCE] = least, signal, variance
-    sums[_OPEN_SIGNAL] = open_signal
+        signal += beam["signal"][node] * weight
+        variance += beam["counts_per_photon"][node] * weight
+        if materials or u32(node + u32(1)) == beam["nodes"]:
+            depth = optical_depth(mu_per_mm[u32(beam["first_node"] + node)], paths_mm, materials)
+            sums, signal, variance = _add_light(sums, depth, signal, variance), f32(0), f32(0)
+    kept[_LEAST_DEPTH], kept[_SIGNAL], kept[_VARIANCE], kept[_OPEN_SIGNAL] = sums
 
 
 @shared
@@ -174,6 +182,17 @@ def _add_points(pixel: _Pixel, work: Array, paths: Array, materials: int, uneven
 
 
 @shared
+def _rays_per_side(pixel: _Pixel) -> int:
+    """Beside all parts, one ray stands for all: shadows are averaged over the pixel already."""
+    number = u32(0)
+    while number < pixel.scene["part_count"]:
+        if holds(pixel.parts[number], pixel.row, pixel.column):
+            return u32(pixel.scene["rays_per_side"])
+        number = u32(number + u32(1))
+    return u32(1)
+
+
+@shared
 def _shade(voxels: Array, pixel: _Pixel, work: Array, left_out: int) -> Volumes:
     """Leave each channel's sums in `work`, as they are without one insert."""
     scene, paths = pixel.scene, work[u32(_PER_CHANNEL * len(pixel.beams)) :]
@@ -183,7 +202,7 @@ def _shade(voxels: Array, pixel: _Pixel, work: Array, left_out: int) -> Volumes:
         sums[_SIGNAL] = sums[_VARIANCE] = sums[_OPEN_SIGNAL] = 0
     first, uneven, shadow_volume = _shadows(pixel, left_out)
     materials = u32(scene["materials"] + (u32(0) if first == NO_INSERT else scene["additions"]))
-    side = scene["rays_per_side"]
+    side = _rays_per_side(pixel)
     pitch = f32(1) / f32(side)
     share = pitch * pitch
     body = region = objects = f32(0)
@@ -198,7 +217,8 @@ def _shade(voxels: Array, pixel: _Pixel, work: Array, left_out: int) -> Volumes:
         ray = _trace(voxels, pixel, paths, x, y, share, left_out)
         if first != NO_INSERT:
             _add_even_shadows(pixel, paths, first, uneven, left_out)
-        _add_points(pixel, work, paths, materials, uneven)
+        is_open = first == NO_INSERT and ray[0] + ray[2] == f32(0)
+        _add_points(pixel, work, paths, u32(0) if is_open else materials, uneven)
         body, region, objects = body + ray[0], region + ray[1], objects + ray[2]
         number = u32(number + u32(1))
     return body * share, region * share, objects * share + shadow_volume

@@ -83,6 +83,7 @@ def _aim(drawn: Sequence[Array], vectors: Array, geometry: Geometry) -> None:
     products["origin_pixels"] = size / 2 - middle
     scenes["corner_mm"] = (middle - size / 2) * pixel_mm
     v = v * (1 - products["fan"][:, None])
+    assert geometry.source_object_mm and geometry.source_detector_mm
     source_t = geometry.source_object_mm / geometry.source_detector_mm
     products["step"] = step = np.stack([u, v, geometry.source_detector_mm * ahead], axis=2)
     start = source_t * step

@@ -134,7 +134,7 @@ def _place(
         view, product = view_of(rig, pose), drawn.products[item, which]
         site = Site(library.voxels, body, product, drawn.parts[item, 1 : 1 + objects])
         model_mm, thin = point_in(stream, own), draws.direction(stream, False)
-        label, to_body, outward = np.int64(own["label"]), inverted(view.matrix), thin
+        label, to_body, outward = int(own["label"]), inverted(view.matrix), thin
         if room(site, model_mm)[0] != label:
             continue
         if kind["on_surface"]:

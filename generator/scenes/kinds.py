@@ -109,7 +109,7 @@ def _add_model(key: str, given: Contaminant, model: ObjectModel, shapes: Shapes)
                 f"{key}: a contaminant may be {_MAX_MODEL_SIDE} voxels long, and this one is "
                 f"{max(mask.shape)}; raise its voxel_mm, or bin it"
             )
-        side_mm = (mask.shape[::-1] * voxel_mm).max() / _PROBES_ALONG_A_MODEL
+        side_mm = (voxel_mm * mask.shape[::-1]).max() / _PROBES_ALONG_A_MODEL
         sides = np.clip(np.round(side_mm / voxel_mm), 1, mask.shape[::-1])
         shape = shapes.add(mask.astype(np.uint8), 1, voxel_mm, sides, False)
         shape["axes"], shape["length_mm"] = _principal_axes(mask, voxel_mm)

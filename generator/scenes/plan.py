@@ -126,7 +126,7 @@ def _add_belt(plan: np.void, recipe: RadiographRecipe, belt: Belt) -> None:
     if packaging := belt.packaging:
         plan["package"] = {"tray": TRAY, "box": BOX, "can": CAN}[packaging.shape]
         plan["wall_mm"], plan["clearance_mm"] = packaging.wall_mm, packaging.clearance_mm
-        plan["package_mu_per_mm"] = attenuation(recipe, packaging)
+        plan["package_mu_per_mm"] = attenuation(recipe, packaging) or (0, 0)
 
 
 def blank_scene(recipe: RadiographRecipe, plan: np.void, library: Library) -> Array:

@@ -141,7 +141,7 @@ class Contaminant(Matter):
 
     @property
     def title(self) -> str:
-        words = self.material and self.material.name, self.shape or self.piece
+        words = self.material.name if self.material else None, self.shape or self.piece
         return self.name or " ".join(dict.fromkeys(filter(None, words))) or "object"
 
 
