@@ -61,7 +61,7 @@ def evaluate(
             images.batch, np.arange(len(images.groups)), own.training.batch_size, on
         )
         result = evaluation.score_on(checkpoint.network.to(on), own, batches).result()
-        lines = list(score_lines(result, "real images"))
+        lines = list(score_lines(result, f"images of {real}"))
         return options.report(result | {"remarks": images.remarks}, lines, as_json)
     home = run if run.is_dir() else run.parent
     folders = (home / f"evaluation-{number}" for number in itertools.count(1))

@@ -79,6 +79,13 @@ def draw_rates(path: Path, title: str, runs: list[dict[str, Any]], chosen: int |
         axes.legend(loc="lower right")
 
 
+def _plain_log_ticks(axis: Any) -> None:
+    low, high = axis.get_view_interval()
+    ticks = (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set(major_locator=LogLocator(subs=ticks), minor_formatter=NullFormatter())
+    axis.set_major_formatter(FormatStrFormatter("%g"))
+
+
 def draw_curves(path: Path, logged: Mapping[str, Array]) -> None:
     """`logged` has steps and values, by names such as train/loss."""
     panels = dict.fromkeys(tag.split("/")[1] for tag in logged if tag.startswith("validation/"))
@@ -89,6 +96,8 @@ def draw_curves(path: Path, logged: Mapping[str, Array]) -> None:
                 if f"{part}/{name}" in logged:
                     axes.plot(*logged[f"{part}/{name}"], style, label=part, linewidth=0.8)
             axes.set_yscale("log" if name == "loss" else "linear")
+            if name == "loss":
+                _plain_log_ticks(axes.yaxis)
             axes.legend()
 
 
@@ -105,10 +114,7 @@ def draw_pod(path: Path, series: list[PodSeries], title: str) -> None:
             for colour, own in enumerate(each for each in series if each.kind == kind):
                 _draw_pod_series(axes, own, f"C{colour}")
             axes.set(xlabel="size, mm", ylabel="share found", ylim=(-0.03, 1.03))
-            low_mm, high_mm = axes.get_xlim()
-            ticks = (1, 2, 5) if high_mm > 6 * low_mm else (1, 1.5, 2, 3, 4, 5, 7)
-            axes.xaxis.set(major_locator=LogLocator(subs=ticks), minor_formatter=NullFormatter())
-            axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+            _plain_log_ticks(axes.xaxis)
             axes.legend(loc="lower right", fontsize="small")
 
 

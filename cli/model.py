@@ -81,6 +81,11 @@ def model(
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_outputs, write_bytes
 
+    if source.suffix.lower() == ".stl":
+        raise InputError(
+            "a mesh needs no model: name it in a recipe's object.models, as `xrayfeed recipes "
+            "casting` shows"
+        )
     recipe, picture = output.with_suffix(".toml"), output.with_name(f"{output.stem}-slices.png")
     refuse_outputs([output, recipe, picture], [source, labels, reading.get("geometry_file")], force)
     if mu_per_mm is not None and not 0 < mu_per_mm <= 1000:
