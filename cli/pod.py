@@ -97,10 +97,9 @@ def pod(
     draw_pod(picture, series, title)
     write_table(summary, [row | {key: _size(row, key) for key in _SIZES} for row in rows])
     write_table(listed, every)
-    plain = [row | {k: row[k] if 0 < row[k] < math.inf else None for k in _SIZES} for row in rows]
     result = {"path": str(folder), "data": "simulated", "false_alarm_rate": false_alarm_rate}
     lines = [title, *_lines(rows), f"Wrote {', '.join(_FILES)} to {folder}."]
-    options.report(result | {"curves": plain}, lines, as_json)
+    options.report(result | {"curves": list(map(_for_json, rows))}, lines, as_json)
 
 
 def _settings(
@@ -165,6 +164,11 @@ def _size(row: dict[str, Any], key: str) -> str:
     if row[key] == 0:
         return f"under {row['smallest_mm']:.3g}"
     return f"over {row['largest_mm']:.3g}" if row[key] == math.inf else f"{row[key]:.3g}"
+
+
+def _for_json(row: dict[str, Any]) -> dict[str, Any]:
+    outside = {key: _size(row, key) for key in _SIZES if not 0 < row[key] < math.inf}
+    return row | dict.fromkeys(outside) | {"outside": outside}
 
 
 def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:

@@ -6,7 +6,7 @@ unlike a standard error, still holds where hits and misses hardly overlap.
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -16,8 +16,10 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from xrayfeed.protocol.layout import Array
 
 _NINE_IN_TEN = float(special.logit(0.9))
-# One-sided, at 95 %.
-_BOUND_DEVIANCE = float(stats.chi2.ppf(0.9, 1))
+_CONFIDENCE = 0.95
+# Few trials may lie on the curve's rise, and the normal quantile then covers only 92 %. So it is
+# Student's, with the sum of the trials' variances plus this, found by simulation, as its degrees.
+_MORE_DEGREES = 4
 # With fewer, the bound's confidence is far from 95 %.
 FEWEST_TRIALS = 30
 
@@ -42,19 +44,24 @@ def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
     intercept, slope, deviance = flat, 0.0, _flat_deviance(hits, hits.mean())
     if 0 < hits.mean() < 1 and most > least:
         middle = logs.mean()
-        fit = _fit(hits, np.column_stack([np.ones_like(logs), logs - middle]))
+        factors, fitted = _fit(hits, np.column_stack([np.ones_like(logs), logs - middle]))
         # Nothing gets harder to find by being larger.
-        if fit.params[1] > 0:
-            slope, deviance = float(fit.params[1]), fit.deviance
-            intercept = float(fit.params[0] - slope * middle)
+        if factors[1] > 0:
+            slope, deviance = float(factors[1]), fitted
+            intercept = float(factors[0] - slope * middle)
+
+    chances = special.expit(intercept + slope * logs)
+    degrees = _MORE_DEGREES + np.sum(chances * (1 - chances))
+    bound_deviance = stats.t.ppf(_CONFIDENCE, degrees) ** 2
 
     def log_size(logit: float) -> float:
         return (logit - intercept) / slope if slope else math.copysign(math.inf, logit - intercept)
 
     def beyond_bound(log_a90: float) -> float:
-        fit = _fit(hits, (logs - log_a90)[:, None], offset=np.full_like(logs, _NINE_IN_TEN))
-        held = fit.deviance if fit.params[0] > 0 else _flat_deviance(hits, 0.9)
-        return float(held - deviance - _BOUND_DEVIANCE)
+        offset = np.full_like(logs, _NINE_IN_TEN)
+        factors, fitted = _fit(hits, (logs - log_a90)[:, None], offset=offset)
+        held = fitted if factors[0] > 0 else _flat_deviance(hits, 0.9)
+        return float(held - deviance - bound_deviance)
 
     def within(log: float) -> float:
         return 0.0 if log < least else math.inf if log > most else math.exp(log)
@@ -70,10 +77,11 @@ def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
     return Curve(intercept, slope, within(log_size(0)), within(log_a90), within(bound))
 
 
-def _fit(hits: Array, columns: Array, **more: Array) -> Any:
+def _fit(hits: Array, columns: Array, **more: Array) -> tuple[Array, float]:
     # Where one size parts all hits from all misses, the slope grows without end, and that is right.
     with warnings.catch_warnings(action="ignore"):
-        return GLM(hits, columns, Binomial(), **more).fit()
+        fit = GLM(hits, columns, Binomial(), **more).fit()
+        return fit.params, fit.deviance
 
 
 def _flat_deviance(hits: Array, chance: float) -> float:

@@ -190,3 +190,14 @@ def test_reach_is_the_chessboard_distance_to_another_label(blocks, zoom, most):
         own = labels == label
         distance = np.full(own.shape, 999) if own.all() else ndimage.distance_transform_cdt(own)
         assert np.array_equal(reach[own], np.minimum(distance - 1, most)[own])
+
+
+def test_a_few_volumes_come_again_from_new_angles(tiny):
+    changes = {"deformation.volumes": 6, "noise": None}
+    turning = TupleSource(load_recipe(tiny, changes)).generate(0, 0, 18)
+    still = TupleSource(load_recipe(tiny, changes | {"scanner.angle_deg": 30})).generate(0, 0, 18)
+    assert np.array_equal(still["image"][:6], still["image"][12:])
+    assert len(np.unique(still["image"], axis=0)) == 6
+    assert len(np.unique(turning["image"], axis=0)) == 18
+    assert sorted(turning["label"][:6]) == [0, 0, 1, 1, 2, 2]
+    assert np.array_equal(turning["label"], still["label"])
