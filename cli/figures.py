@@ -107,7 +107,7 @@ def draw_pod(path: Path, series: list[PodSeries], title: str) -> None:
     across = min(len(kinds), 3)
     down = -(-len(kinds) // across)
     with _figure(path, max(4.4 * across, 7), 3.9 * down + 0.6) as figure:
-        figure.suptitle(f"Probability of detection\n{title}")
+        figure.suptitle(f"Probability of detection: fitted, and as found by size (dots)\n{title}")
         for number, kind in enumerate(kinds, 1):
             axes = figure.add_subplot(down, across, number, title=kind, xscale="log")
             axes.axhline(0.9, color="grey", linewidth=0.6)

@@ -29,10 +29,10 @@ def pod(
         Path | None, Option("-o", "--output", help="A folder; by default a new one in the run.")
     ] = None,
     false_alarm_rate: Annotated[
-        float, Option(min=1e-4, max=0.5, help="The share of clean images that may raise an alarm.")
+        float, Option(min=1e-4, max=0.5, help="Of clean images, as a share: 0.01 is 1 %.")
     ] = 0.01,
     tuples: Annotated[
-        int, Option(min=60, max=10**6, help="Trials for each kind of defect and setting.")
+        int, Option(min=60, max=10**6, help="About how many trials of each kind.")
     ] = 500,
     size_mm: Annotated[
         str | None, Option(metavar="LOW,HIGH", help="Sizes to try; by default the recipe's.")
@@ -172,7 +172,7 @@ def _for_json(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:
-    header = "defect", "trials", "a50, mm", "a90, mm", "a90/95, mm", "found from there up"
+    header = "defect", "trials", "a50, mm", "a90, mm", "a90/95, mm", "found from a90/95 up"
     cells = [
         (
             ", ".join(filter(None, (row["kind"], _named(row)))),

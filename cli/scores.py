@@ -48,9 +48,9 @@ def score_lines(result: dict[str, Any], data: str) -> Iterator[str]:
     if "iou" in result:
         yield f"IoU {result['iou']:.3f} on {result['tuples']:,} {data}."
         yield (
-            f"Found {result['defects_found']:,} of {result['defects']:,} defects, and all in "
-            f"{result['all_found_share']:.1%} of the images, with "
-            f"{result['false_alarms_per_image']:.3g} false alarms an image."
+            f"Found {result['defects_found']:,} of {result['defects']:,} defects, with "
+            f"{result['false_alarms_per_image']:.3g} false alarms an image. "
+            f"In {result['all_found_share']:.1%} of all images, none was missed."
         )
         return
     if "bias" in result:

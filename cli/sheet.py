@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
@@ -23,6 +24,7 @@ LIMITS = {
 _TILE_PIXELS, _SMALL_TILE_PIXELS = 384, 256
 _CAPTION_PIXELS = 22
 _OUTLINE, _NAME, _GROUND = (255, 90, 40), (90, 220, 255), (40, 40, 40)
+_EDGED: dict[str, Any] = {"stroke_width": 1, "stroke_fill": "black"}
 
 
 def draw_sheet(path: Path, recipe: Recipe, batch: Batch) -> None:
@@ -44,9 +46,10 @@ def draw_sheet(path: Path, recipe: Recipe, batch: Batch) -> None:
         x, y = number % across * cell[0] + 2, number // across * cell[1] + 2
         for place, (name, plane) in enumerate(zip(names, own, strict=True)):
             tile = _picture(plane, (width, height)).convert("RGB")
-            if "mask" in batch:
+            # The other channels show small defects, which an outline would cover.
+            if "mask" in batch and not place:
                 _outline(tile, batch["mask"][number, 0])
-            if isinstance(recipe, RadiographRecipe) and "boxes" in batch:
+            if isinstance(recipe, RadiographRecipe) and "boxes" in batch and not place:
                 _name_defects(tile, recipe, batch, number)
             if len(names) > 1:
                 ImageDraw.Draw(tile).text((3, 1), name, _OUTLINE, font)
@@ -90,7 +93,7 @@ def _name_defects(tile: Image.Image, recipe: RadiographRecipe, batch: Batch, num
         if kind >= 0:
             name = recipe.kind_names[kind]
             left = min(box[2] + 3, tile.width - pen.textlength(name, font))
-            pen.text((left, min(box[3], tile.height - 13)), name, _NAME, font)
+            pen.text((left, min(box[3], tile.height - 13)), name, _NAME, font, **_EDGED)
 
 
 def limit_shares(batch: Batch) -> dict[str, float]:
@@ -122,5 +125,5 @@ def _caption(recipe: Recipe, batch: Batch, number: int) -> str:
         label = int(batch["label"][number])
         words.append(f"class {label}: {recipe.class_names[label]}")
     if "defect_fraction" in batch:
-        words.append(f"({100 * batch['defect_fraction'][number]:.2g} %)")
+        words.append(f"({100 * batch['defect_fraction'][number]:.2g} vol%)")
     return "   ".join(words)

@@ -136,7 +136,8 @@ def train(
         summary = run.fit(folder, partial(_introduce, run, stream, folder, real_images))
     draw_score(folder, stream.recipe, run.score)
     trained = (
-        f"Trained on {summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
+        f"Trained {summary['steps']:,} of {chosen.training.steps:,} steps, on "
+        f"{summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
         f"waiting for data {summary['wait_share']:.1%} of the time."
     )
     scores = list(score_lines(summary, "held-back real images" if real else SYNTHETIC))
@@ -144,7 +145,7 @@ def train(
     write_report(folder, chosen, run.worst, None if real else seed, **text)
     lines = [
         trained,
-        *(f"{n:,} tuples came from {worker}." for worker, n in summary["tuples_by_worker"].items()),
+        *(f"{n:,} tuples, for scoring too, came from {worker}." for worker, n in summary["tuples_by_worker"].items()),
         *scores,
         f"The run is in {folder}; open {REPORT} there in a browser.",
     ]

@@ -40,7 +40,8 @@ def accuracy(recipe: Recipe, images, seed: int, test: dict[str, np.ndarray]) -> 
     """Of the checkpoint that did best on what was held back from its own training data."""
     device, size = training_device("auto"), recipe.training.batch_size
     if images:
-        feed = RealSet(Job.load(recipe), *images, seed, device)
+        # As in the paper, single images are held back, and not whole objects.
+        feed = RealSet(Job.load(recipe), images, np.arange(len(images["label"])), seed, device)
     else:
         feed = TupleStream(recipe, size, seed, device=device, workers=0)
     with TemporaryDirectory() as folder:
@@ -53,7 +54,9 @@ def accuracy(recipe: Recipe, images, seed: int, test: dict[str, np.ndarray]) -> 
 def run(given: argparse.Namespace) -> None:
     study, folder = given.study, given.output
     settings = {
-        k: str(v) for k, v in vars(given).items() if k not in ("seeds", "volumes", "output")
+        k: str(v)
+        for k, v in vars(given).items()
+        if k not in ("seeds", "scans", "volumes", "output")
     }
     if not (kept := folder / "settings.json").exists():
         write_bytes(kept, json.dumps(settings).encode())
@@ -73,7 +76,7 @@ def run(given: argparse.Namespace) -> None:
         "patience": given.steps,
     }
     recipe = from_one(study, population, {f"training.{k}": v for k, v in training.items()})
-    test = of_scans(population.test)[0]
+    test = of_scans(population.test)
 
     def scored(each: Condition) -> dict:
         make, accuracies = cache(each.make or (lambda: None)), []
@@ -92,7 +95,7 @@ def run(given: argparse.Namespace) -> None:
         f"{given.seeds} seeds of {given.steps:,} steps"
     )
     print(f"{title}\n| trained on | scans | generated volumes | accuracy |\n|---|---|---|---|")
-    rows = list(map(scored, conditions(study, population, given.views, sorted(given.volumes))))
+    rows = list(map(scored, conditions(study, population, given.views, given.scans, given.volumes)))
     write_bytes(folder / "results.json", json.dumps({"title": title, "rows": rows}).encode())
     plots.draw(folder / "accuracy.png", rows, title)
     print(f"Wrote results.json and accuracy.png to {folder}.")
@@ -107,15 +110,16 @@ def main() -> None:
     parser.add_argument("--test", type=Path, help="another, of other objects")
     parser.add_argument("--objects", type=int, nargs=2, help="procedural: to train and to test")
     parser.add_argument("--small", action="store_true", help="a compact network, for a CPU")
-    parser.add_argument("--steps", type=int, help="by default 10,000, or 400 with --small")
+    parser.add_argument("--steps", type=int, help="by default 10,000, or 1,500 with --small")
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--views", type=int, default=72, help="of each object or volume")
+    parser.add_argument("--scans", type=int, nargs="+", default=[1, 2, 4, 8], help="of each class")
     parser.add_argument("--volumes", type=int, nargs="+", default=[6, 18, 48, 96])
     parser.add_argument("-o", "--output", type=Path, help="by default runs/foreign-objects-STUDY")
     given = parser.parse_args()
     if bool(given.train) != bool(given.test):
         parser.error("give both --train and --test, or neither")
-    given.steps = given.steps or (400 if given.small else 10_000)
+    given.steps = given.steps or (1500 if given.small else 10_000)
     given.output = given.output or Path("runs") / f"foreign-objects-{given.study}"
     try:
         run(given)

@@ -126,7 +126,8 @@ def _named(name: str) -> Composition:
     words = [key for key in _catalogue() if len(key) > 3]
     close = difflib.get_close_matches(_key(name), words, n=1, cutoff=0.75)
     meant = _catalogue()[close[0]] if close else None
-    hint = f"did you mean {meant.names[0] if isinstance(meant, Alloy) else meant}? " * bool(close)
+    meant = meant.names[0] if isinstance(meant, Alloy) else meant
+    hint = f"did you mean {shown(meant)}? " * bool(close)
     raise InputError(
         f"unknown material {shown(name)}; {hint}`xrayfeed material` lists the names. "
         "For another, give its formula, in the right letter case, or its mass_fractions"

@@ -18,15 +18,18 @@ def check_trial(recipe: RadiographRecipe, bodies: Array, drawn: Drawn, layouts: 
     for side, inside_mm in (("source", -layouts["nearest_mm"]), ("detector", beyond_mm)):
         if inside_mm[worst := inside_mm.argmax()] > 0:
             source_mm = drawn.products["source_t"][worst, 0] * detector_mm[worst]
+            size_mm = np.ptp(bodies["box_mm"][drawn.scenes["model"][worst]], axis=0).max()
             raise InputError(
                 f"the {side} lies {inside_mm.max():.3g} mm inside the deformed object's box at "
                 f"scanner.source_object_mm = {source_mm:.5g} and "
-                f"scanner.source_detector_mm = {detector_mm[worst]:.5g}; move it further away"
+                f"scanner.source_detector_mm = {detector_mm[worst]:.5g}; move it further away, or "
+                f"check the model's units, by which it is {size_mm:.4g} mm long"
             )
     if layouts["is_too_blurred"].any():
+        row = recipe.belt and f". The belt moves {recipe.belt.line_mm[0]:.3g} mm in one line"
         raise InputError(
             f"realism: the blur would reach over {MAX_REACH} pixels; lower focal_spot_mm, "
-            "detector_blur_mm or motion_blur_mm, which are in mm"
+            f"detector_blur_mm or motion_blur_mm, which are in mm{row or ''}"
         )
     for number, body in enumerate(bodies):
         _check_model(

@@ -14,8 +14,7 @@ from xrayfeed.protocol.recipe import Recipe
 SCANNED, BASIC, FROM_ONE = "scanned views", "basic modification", "generation from one"
 NOISELESS, NOISY, ENDLESS = "noiseless projections", "noisy projections", "endless stream"
 
-Images = tuple[dict[str, np.ndarray], np.ndarray]
-"""Images with their labels, and which volume each shows."""
+Images = dict[str, np.ndarray]
 
 
 class Condition(NamedTuple):
@@ -27,9 +26,8 @@ class Condition(NamedTuple):
 
 
 def of_scans(scans: list[Scan]) -> Images:
-    groups = np.repeat(np.arange(len(scans)), [len(scan.views) for scan in scans])
-    labels = np.array([scan.label for scan in scans])[groups]
-    return {"image": np.concatenate([scan.views for scan in scans]), "label": labels}, groups
+    labels = np.repeat([scan.label for scan in scans], [len(scan.views) for scan in scans])
+    return {"image": np.concatenate([scan.views for scan in scans]), "label": labels}
 
 
 def from_one(study: str, population: Population, more: dict[str, Any]) -> Recipe:
@@ -38,8 +36,9 @@ def from_one(study: str, population: Population, more: dict[str, Any]) -> Recipe
 
 
 def conditions(
-    study: str, population: Population, views: int, volumes: list[int]
+    study: str, population: Population, views: int, scans: list[int], volumes: list[int]
 ) -> Iterator[Condition]:
+    """`scans` are numbers for each class."""
     train, rig, sources = population.train, population.rig, _of_highest_class(population)
     classes = 1 + sources[0].label
 
@@ -69,13 +68,13 @@ def conditions(
             made.append(scan._replace(views=source.generate(seed, 0, views)["image"]))
         return of_scans(made)
 
-    for count in _doubling(classes, len(train)):
+    for count in _up_to([classes * each for each in scans], len(train)):
         yield Condition(SCANNED, count, None, partial(of_scans, train[:count]))
     yield Condition(NOISELESS, len(train), None, partial(projected, {"noise": None}))
     yield Condition(NOISY, len(train), None, partial(projected, {}))
-    for count in _doubling(1, len(sources)):
+    for count in _up_to(scans, len(sources)):
         yield Condition(BASIC, count, classes * count, partial(modified, count))
-    for count in volumes:
+    for count in sorted(volumes):
         yield Condition(FROM_ONE, 1, count, partial(deformed, count))
     yield Condition(ENDLESS, 1, None, None)
 
@@ -85,5 +84,5 @@ def _of_highest_class(population: Population) -> list[Scan]:
     return [scan for scan in population.train if scan.label == highest]
 
 
-def _doubling(first: int, last: int) -> list[int]:
-    return [first << n for n in range(last.bit_length()) if first << n < last] + [last]
+def _up_to(counts: list[int], last: int) -> list[int]:
+    return sorted({min(count, last) for count in counts} | {last})

@@ -1,11 +1,10 @@
 """How fast a network trains on a stream that shares its device, against one batch kept there."""
 
-import argparse
+from collections.abc import Iterator
 from functools import partial
 from itertools import repeat
 
-from benchmarking import DEVICE, machine, rate
-
+from bench.meters import DEVICE, ON_GPU, Row, rate
 from xrayfeed.protocol import load_recipe
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.augmentation import Augmentation
@@ -13,14 +12,8 @@ from xrayfeed.trainer.lesson import Lesson
 from xrayfeed.trainer.networks import build_network
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipes", nargs="*", default=["avocado", "mg-al"])
-    parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--seconds", type=float, default=20)
-    arguments = parser.parse_args()
-    print(f"On {machine()}:")
-    for name in arguments.recipes:
+def training_rows(seconds: float) -> Iterator[tuple[str, Row]]:
+    for name in ("avocado", "mg-al") if ON_GPU else ("demo", "demo-ct"):
         recipe = load_recipe(name)
         settings = recipe.training
         recipe = recipe.with_labels(settings.target)
@@ -36,16 +29,15 @@ def main() -> None:
                 lesson.step(next(batches), 1e-5, (0, 0))
 
             # The first part also uses up what was made ahead.
-            rate(step, size, arguments.seconds / 3)
-            return rate(step, size, arguments.seconds)
+            rate(step, size, seconds)
+            return rate(step, size, 3 * seconds)
 
         most = trained(repeat(kept))
-        print(f"{name}, {settings.network}, one batch kept: {most:,.1f} tuples/s")
-        for workers in arguments.workers:
+        yield f"{name}, {settings.network}, one batch kept", {"tuples/s": most}
+        for workers in (0, 1, 2):
             with stream_of(workers=workers) as stream:
                 fed = trained(iter(stream))
-            print(f"  workers={workers}: {fed:,.1f} tuples/s, {fed / most:.1%} of that", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            yield (
+                f"{name}, workers={workers}",
+                {"tuples/s": fed, "of a kept batch, %": 100 * fed / most},
+            )
