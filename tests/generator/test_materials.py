@@ -92,7 +92,7 @@ def test_mixtures_and_formulas():
         ("Al", 900, "from 1 to 800 keV: 900"),
         ("Al", float("nan"), "from 1 to 800 keV"),
         ("CO", 60, r"42.88 % C, 57.12 % O.*density_g_cm3, or write Co"),
-        ("alumnium", 60, "did you mean Al"),
+        ("alumnium", 60, 'did you mean "Al'),
     ],
 )
 def test_mistakes_are_named(name, kev, message):
