@@ -145,7 +145,10 @@ def train(
     write_report(folder, chosen, run.worst, None if real else seed, **text)
     lines = [
         trained,
-        *(f"{n:,} tuples, for scoring too, came from {worker}." for worker, n in summary["tuples_by_worker"].items()),
+        *(
+            f"{n:,} tuples, for scoring too, came from {worker}."
+            for worker, n in summary["tuples_by_worker"].items()
+        ),
         *scores,
         f"The run is in {folder}; open {REPORT} there in a browser.",
     ]

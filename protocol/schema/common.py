@@ -12,10 +12,14 @@ class BaseRecipe(Section):
     """What is imaged, how it varies, which scanner sees it and which labels are wanted."""
 
     version: Literal[1] = 1
+    """Of the recipe format."""
     description: str = ""
+    """Free text."""
     labels: tuple[str, ...] = ()
     spectra: tuple[Spectrum, ...] = Field((), max_length=4)
+    """Each is one exposure, with a channel for each energy bin or layer."""
     detector: Detector = Detector()
+    """It needs `spectra`."""
 
     @model_validator(mode="after")
     def _few_channels(self) -> Self:

@@ -33,13 +33,18 @@ Counts = Annotated[
 
 class Affine(Section):
     scale: Annotated[Spans, spans(0.1, 10, neutral=1)] = {}
+    """A factor on lengths."""
     shear: Annotated[Spans, spans(-1, 1, neutral=0)] = {}
+    """Of x by y, y by z, and z by x."""
     rotation_deg: Annotated[Spans, spans(-360, 360, neutral=0)] = {}
+    """About x, then y, then z."""
 
 
 class Defect(Section):
     material: str
+    """The model's material that is the defect."""
     host: str
+    """The one that takes its place where it is removed."""
 
     @model_validator(mode="after")
     def _two_materials(self) -> Self:
@@ -49,12 +54,20 @@ class Defect(Section):
 
 
 class ForeignObjects(Affine, Defect):
+    """Each connected piece of one material is cut out of the model. Tuples get some back."""
+
     counts: Counts = ((0, 0), (1, 1))
+    """A class for each: `[0, [1, 5]]` is none against one to five."""
     placement: Annotated[Literal["moved", "scanned"], any_case] = "moved"
+    """Copy random pieces to new places inside the host; or keep some just as they are."""
     shift_mm: Annotated[Span, span(0, 1e4)] | None = None
+    """From the piece's scanned place; by default, anywhere."""
     gap_mm: float = Field(0.5, ge=0, le=1e4)
+    """The least distance between objects, before the body is deformed."""
     margin_mm: float = Field(0, ge=0, le=1e4)
+    """The least distance from the host's surface, along each axis."""
     min_voxels: StrictInt = Field(27, ge=1)
+    """Smaller pieces are taken for noise and become host. The 256 largest are used."""
 
     @model_validator(mode="after")
     def _scanned_stay_put(self) -> Self:
@@ -67,8 +80,11 @@ class ForeignObjects(Affine, Defect):
 
 class FractionClass(Section):
     fraction: Annotated[Span, span(0, 1)]
+    """The kept defect's share of the body's volume, or 0. It cannot exceed the model's."""
     cells: StrictInt = Field(20, ge=1, le=MAX_CELLS)
+    """More give smaller regions and finer steps."""
     log_uniform: bool = False
+    """Aim at small fractions as often as at large ones."""
 
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:
@@ -81,7 +97,10 @@ class FractionClass(Section):
 
 
 class RegionRemoval(Defect):
+    """One material is split into Voronoi cells around random points of it. Some are kept."""
+
     classes: tuple[FractionClass, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    """By rising fraction."""
 
     @field_validator("classes")
     @classmethod
@@ -95,7 +114,9 @@ class Matter(Section):
     """What something that no model describes is made of."""
 
     material: Substance | None = None
+    """What it is made of. It needs `spectra` or `object.kev`."""
     mu_per_mm: Annotated[Span, span(0, 1000)] | None = None
+    """In place of `material`, for a beam of one energy."""
 
     @property
     def substance(self) -> Substance | None:
@@ -104,15 +125,25 @@ class Matter(Section):
 
 class Contaminant(Matter):
     name: Name | None = None
+    """In labels and results; by default material and shape. Like-named kinds count as one."""
     shape: Annotated[Shape, any_case] | None = None
+    """A built-in one."""
     model: ModelSource | None = None
+    """In place of `shape`: an STL mesh, or another scan's model, up to 640 voxels long."""
     piece: str | None = None
+    """A material of that scan's model, whose pieces are used, with their own attenuation."""
     size_mm: Annotated[Span, span(1e-3, 1e3)] | None = None
+    """The diameter of a sphere or a wire, and the length of all else; by default a model's own."""
     log_uniform: bool = False
+    """Draw small sizes as often as large ones."""
     aspect: Annotated[Span, span(1, 1000)] | None = None
+    """Length over thickness; by default the shape's."""
     host: str | None = None
+    """The product's material that it lies in or on; by default the most common."""
     place: Annotated[Literal["inside", "surface"], any_case] = "inside"
+    """Wholly inside the host, which it replaces; or on its surface."""
     weight: float = Field(1, gt=0, le=1e6)
+    """How often this kind is drawn, against the others."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -146,5 +177,9 @@ class Contaminant(Matter):
 
 
 class Contaminants(Section):
+    """Things of any material that are put into or onto a product."""
+
     counts: Counts = ((0, 0), (1, 1))
+    """A class for each: `[0, [1, 5]]` is none against one to five."""
     kinds: tuple[Contaminant, ...] = Field(min_length=1, max_length=MAX_KINDS)
+    """Each contaminant takes one at random."""

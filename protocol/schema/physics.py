@@ -28,12 +28,16 @@ def whole(parts: list[float]) -> list[float]:
 
 
 class Substance(Section):
-    """A material by its name; or, under any name, by its formula or its parts."""
+    """A material's name, or a table of these keys."""
 
     name: Name
+    """An element, an alloy, a compound or a formula; with one of the next two, any name."""
     formula: Name | None = None
+    """Counts of atoms, for what would be taken for an alloy's name, such as `Ni3Al`."""
     mass_fractions: dict[Name, Share] | None = Field(None, max_length=100)
+    """By name, shares that add up to 1 or to 100."""
     density_g_cm3: float | None = Field(None, ge=1e-9, le=25)
+    """Needed for formulas and mixtures; otherwise it replaces the known one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -55,15 +59,22 @@ class Substance(Section):
 
 
 class Spectrum(Section):
-    """A tube; or a spectrum's file, which a job turns into lines."""
+    """It has one of `kvp`, `file` and `lines`."""
 
     kvp: Annotated[Span, span(_LEAST_KVP, _MOST_KVP)] | None = None
+    """A tube's voltage, modelled by SpekPy."""
     anode: Annotated[Literal["W", "Mo", "Rh", "Ag", "Au", "Cr", "Cu"], _as_symbol] = "W"
+    """All but tungsten end at 50 kVp."""
     anode_angle_deg: float = Field(12, ge=1, le=89)
+    """The target's angle."""
     file: str | None = Field(None, min_length=1)
+    """Your own spectrum, relative to the recipe. A job turns it into lines."""
     lines: tuple[tuple[Kev, Share], ...] | None = Field(None, max_length=MAX_LINES)
+    """Pairs of keV and photons. `[[60, 1]]` is monochromatic."""
     filters_mm: dict[Name, Annotated[Span, span(0, 1e4)]] = Field({}, max_length=8)
+    """By material, as in `{ Cu = 1 }`. Add the tube's window and the air if they matter."""
     photons: Annotated[Span, span(1e-3, 1e12)] = (1e7, 1e7)
+    """For each pixel and view, at the detector's face, with no object and middling filters."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -95,22 +106,31 @@ class Spectrum(Section):
 
 class Layer(Section):
     scintillator: Substance = Substance(name="CsI")
+    """Or a counting detector's sensor, such as `CdTe`."""
     thickness_mm: float = Field(0.4, ge=1e-4, le=1e3)
+    """Of the scintillator."""
 
 
 class BackLayer(Layer):
     filters_mm: dict[Name, Annotated[float, Field(ge=0, le=1e3)]] = Field({}, max_length=8)
+    """By material, what lies between the two layers."""
 
 
 class Detector(Layer):
     """It integrates energy, in one layer or two, or, given `bins_kev`, counts photons."""
 
     back: BackLayer | None = None
+    """A second layer, which gets what the first lets through, and gives a second channel."""
     noise: bool = True
+    """False gives the mean signal, not rounded."""
     bits: StrictInt = Field(16, ge=4, le=24)
+    """Readings are whole numbers up to 2^bits - 1."""
     open_beam_share: float = Field(0.9, ge=1e-3, le=1e3)
+    """The open beam's mean reading, as a share of full scale, whatever the dose."""
     dark_noise_count: float = Field(6.5, ge=0, le=1e6)
+    """Its standard deviation."""
     bins_kev: tuple[Kev, ...] | None = Field(None, min_length=2, max_length=MAX_CHANNELS + 1)
+    """Count photons between these edges, in place of the three keys above."""
 
     @model_validator(mode="after")
     def _bins_are_usable(self) -> Self:

@@ -41,21 +41,37 @@ Label = Literal[
 
 
 class Product(Section):
+    """What is imaged."""
+
     models: tuple[ModelSource, ...] = Field(min_length=1, max_length=MAX_MODELS)
+    """Each tuple takes one at random."""
     mu_per_mm: dict[str, Annotated[Span, span(0, 1000)]] = {}
+    """By material, in place of the model's own, as in `{ stone = [0.06, 0.08] }`."""
     materials: dict[str, Substance] = Field({}, max_length=256)
+    """What each of the model's materials is made of. It needs `spectra` or `kev`."""
     kev: Kev | None = None
+    """Without spectra: the one energy at which named materials attenuate."""
     mu_scale: Annotated[Span, span(0.01, 100)] = (1, 1)
+    """A factor on attenuation, drawn for each material on its own."""
     texture: bool = True
+    """Use the model's texture, if it has one."""
     hardening: bool = True
+    """Use the model's beam-hardening curve, if it has one."""
     hardening_scale: Annotated[Span, span(0, 1.5)] = (1, 1)
+    """How far that curve bends."""
 
 
 class Deformation(Affine):
+    """The body is warped, scaled, sheared, turned and moved, in that order."""
+
     translation_mm: Annotated[Spans, spans(-1e4, 1e4, neutral=0)] = {}
+    """How far its centre is moved."""
     elastic_mm: Annotated[Span, span(0, 1e3)] = (0, 0)
+    """The most that the warp moves a point. Past 0.127 of a wavelength, the body could fold."""
     elastic_wavelength_mm: Annotated[Span, span(1e-3, 1e5)] = (60, 120)
+    """Drawn for each of the warp's three waves."""
     volumes: StrictInt | None = Field(None, ge=1, le=2**31)
+    """As in the paper: only this many objects, which take turns at new angles and noise."""
 
     @model_validator(mode="after")
     def _warp_is_one_to_one(self) -> Self:
@@ -70,17 +86,30 @@ class Deformation(Affine):
 
 
 class Scanner(Section):
+    """A cone beam and a flat panel; or, over a belt, a fan and a line of pixels."""
+
     source_object_mm: Annotated[Span, span(0.01, 1e10)]
+    """To the axis, or to the belt."""
     source_detector_mm: Annotated[Span, span(0.01, 1e10)]
+    """Along the central ray."""
     rows: StrictInt = Field(ge=1, le=8192)
+    """Over a belt, the lines in an image."""
     columns: StrictInt = Field(ge=1, le=8192)
+    """Pixels in a row."""
     pixel_mm: float = Field(ge=1e-5, le=100)
+    """At the detector."""
     angle_deg: Annotated[Span, span(-360, 360)] = (0, 360)
+    """The view's turn about z; or a product's turn on the belt."""
     tilt_deg: Annotated[Span, span(-90, 90)] = (0, 0)
+    """The beam's angle to the x-y plane."""
     roll_deg: Annotated[Span, span(-180, 180)] = (0, 0)
+    """The detector's turn about the beam. At 90, z lies along the rows."""
     row_offset_mm: Annotated[Span, span(-1e4, 1e4)] = (0, 0)
+    """How far the detector is moved down."""
     column_offset_mm: Annotated[Span, span(-1e4, 1e4)] = (0, 0)
+    """How far it is moved to the right."""
     rays_per_side: StrictInt | None = Field(None, ge=1, le=MAX_RAYS_PER_SIDE)
+    """A pixel averages the square of this many rays; by default, about one for each voxel."""
 
     @model_validator(mode="after")
     def _object_lies_between(self) -> Self:
@@ -93,17 +122,27 @@ class Scanner(Section):
 
 
 class Noise(Section):
+    """For a beam of one energy. Without it or spectra, images are noiseless."""
+
     open_beam_count: Annotated[Span, span(1e-3, 1e9)]
+    """A pixel's mean reading with no object."""
     photons_per_count: float = Field(1.17, ge=1e-4, le=1e4)
+    """The paper's lambda."""
     sigma_count: float = Field(20, ge=0, le=1e9)
+    """The standard deviation of the electronics' noise."""
     noisy_flat: bool = True
+    """Divide by a flat field with noise of its own, as from a single exposure."""
     full_scale_count: float | None = Field(None, gt=0, le=1e12)
+    """Readings are clipped here."""
     blur_pixels: float = Field(0, ge=0, le=MAX_BLUR_PIXELS)
+    """The sigma of a Gaussian on signal and noise. The keys above hold for after it."""
 
 
 class RadiographRecipe(BaseRecipe):
     labels: tuple[Annotated[Label, any_case], ...] = ("label",)
+    """What a batch holds beside the image."""
     min_visibility: float = Field(0, ge=0, le=1e6)
+    """Objects and contaminants that are fainter stay in the image, but count for no label."""
     object: Product
     deformation: Deformation = Deformation()
     foreign_objects: ForeignObjects | None = None

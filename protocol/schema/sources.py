@@ -11,17 +11,23 @@ BUILTIN_MODELS = get_args(Builtin)
 
 
 class ModelSource(Section):
-    """A built-in model, a model file or an STL mesh; on the wire, a file's hash."""
+    """A built-in name, a file's path, or a table of these keys."""
 
     builtin: Annotated[Builtin, any_case] | None = None
+    """A synthetic object."""
     variant: StrictInt = Field(0, ge=0, lt=2**31)
+    """Another individual of it."""
     binning: StrictInt = Field(1, ge=1, le=16)
+    """Coarser voxels for it."""
     file: str | None = None
+    """A model file or an STL mesh, relative to the recipe."""
     sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
-    # Set beside a hash, which has no suffix to tell a mesh by.
+    # On the wire, the hash stands for the file, and has no suffix to tell a mesh by.
     stl: bool | None = None
     unit_mm: float | None = Field(None, ge=1e-6, le=1e4)
+    """A mesh's unit, by default 1; 25.4 is for inches."""
     voxel_mm: float | None = Field(None, ge=1e-5, le=100)
+    """A mesh's voxel; by default, its box gets 2^25 of them, or a contaminant's 2^19."""
 
     @model_validator(mode="before")
     @classmethod

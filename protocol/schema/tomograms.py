@@ -21,18 +21,32 @@ Count = Annotated[tuple[int, int], span(0, 64, whole=True)]
 
 
 class Phantom(Section):
+    """Random points are triangulated, and each triangle gets a random mix."""
+
     materials: tuple[Substance, ...] = Field(min_length=1, max_length=MAX_PHANTOM_MATERIALS)
+    """What is mixed."""
     air_channel: bool = False
+    """`fractions` ends with a channel for what is left."""
     size_mm: Annotated[Span, span(1e-3, 1e4)] = (10, 50)
+    """The side of the square that the phantom touches."""
     points: Annotated[tuple[int, int], span(3, 1000, whole=True)] = (20, 20)
+    """How many are triangulated."""
     porosity: Annotated[Span, span(0, 1)] = (0, 0)
+    """The share of each triangle that is air."""
     uniform_share: float = Field(0, ge=0, le=1)
+    """The share of phantoms that have one mix throughout."""
     volume_fractions: tuple[Share, ...] | None = None
+    """A fixed mix, with a value for each material, for test objects."""
     outlines: tuple[Outline, ...] = Field(("polygon",), min_length=1, max_length=100)
+    """Each tuple takes one. A polygon is the points' hull."""
     bore_share: Annotated[Span, span(0.01, 0.98)] = (0.3, 0.8)
+    """A hollow phantom's inner diameter over its outer one."""
     inclusions: Count = (0, 0)
+    """Small discs of one pure material. One that finds no room is left out."""
     pores: Count = (0, 0)
+    """The same, of air."""
     inclusion_mm: Annotated[Span, span(1e-4, 1e3)] = (0.3, 1.5)
+    """Their diameter."""
 
     @field_validator("materials")
     @classmethod
@@ -58,14 +72,24 @@ class Phantom(Section):
 
 
 class FanScanner(Section):
+    """A fan beam and a flat line detector, over one full turn."""
+
     source_detector_mm: Annotated[Span, span(0.01, 1e5)] = (1000, 1000)
+    """Along the central ray."""
     magnification: Annotated[Span, span(1.001, 1e4)] = (2, 15)
+    """For each phantom, the span ends where it would leave the fan."""
     views: StrictInt = Field(1000, ge=1, le=16384)
+    """A multiple of 4 is fastest. A tuple may have 2^26 readings."""
     columns: StrictInt = Field(1000, ge=8, le=16384)
+    """Pixels in the line."""
     pixel_mm: float = Field(0.2, ge=1e-5, le=100)
+    """At the detector."""
     scatter_fraction: Annotated[Span, span(0, 0.9)] = (0, 0)
+    """The share of the open beam's signal that is scatter."""
     scatter_width_mm: Annotated[Span, span(1e-5, 1e5)] = (40, 40)
+    """The sigma of its spread on the detector."""
     shift_pixels: Annotated[Span, span(0, 64)] = (0, 0)
+    """How far the phantom moves for each spectrum after the first, which the labels go with."""
 
     @model_validator(mode="after")
     def _scatter_is_smooth(self) -> Self:
@@ -85,14 +109,21 @@ class FanScanner(Section):
 
 
 class Reconstruction(Section):
+    """Filtered back-projection, with no correction for beam hardening."""
+
     pixels: StrictInt = Field(256, ge=4, le=4096)
+    """The side of the tomogram."""
     field_scale: Annotated[Span, span(1, 100)] = (1.1, 1.1)
+    """Its side over the phantom's size."""
     field_mm: Annotated[Span, span(1e-3, 1e5)] | None = None
+    """Its side, in place of `field_scale`."""
     smoothing_pixels: Annotated[Span, span(0, 8)] = (1, 1)
+    """A box on the ramp filter. 1 averages a pixel as its label is; 0 is plain Ram-Lak."""
 
 
 class TomogramRecipe(BaseRecipe):
     labels: tuple[Annotated[Literal["fractions"], any_case], ...] = ("fractions",)
+    """What a batch holds beside the image."""
     phantom: Phantom
     spectra: tuple[Spectrum, ...] = Field(min_length=1, max_length=4)
     scanner: FanScanner = FanScanner()

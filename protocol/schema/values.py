@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -29,33 +30,44 @@ def choices(word: str, allowed: Iterable[str]) -> str:
     return f"{hint}allowed: {', '.join(names)}"
 
 
-def _to_span(value: Any, least: float, most: float, whole: bool = False) -> Span:
-    pair = value if isinstance(value, list | tuple) else (value, value)
-    kinds = (int,) if whole else (int, float)
-    if (
-        len(pair) != 2
-        or any(isinstance(end, bool) or not isinstance(end, kinds) for end in pair)
-        or not least <= pair[0] <= pair[1] <= most
-    ):
-        kind = "a whole number" if whole else "a number"
-        raise ValueError(f"should be {kind} from {least:g} to {most:g}, or [low, high] within that")
-    return pair[0], pair[1]
+@dataclass(frozen=True)
+class Limits:
+    """Of a span. With a `neutral` value, of one for each axis."""
+
+    least: float
+    most: float
+    whole: bool = False
+    neutral: float | None = None
+
+    def __call__(self, value: Any) -> Span | Spans:
+        if self.neutral is None:
+            return self._span(value)
+        given = _folded(value) if isinstance(value, dict) else dict.fromkeys(AXES, value)
+        if not set(given) <= set(AXES):
+            raise ValueError("the axes are x, y and z")
+        return {axis: self._span(given.get(axis, self.neutral)) for axis in AXES}
+
+    def _span(self, value: Any) -> Span:
+        pair = value if isinstance(value, list | tuple) else (value, value)
+        kinds = (int,) if self.whole else (int, float)
+        if (
+            len(pair) != 2
+            or any(isinstance(end, bool) or not isinstance(end, kinds) for end in pair)
+            or not self.least <= pair[0] <= pair[1] <= self.most
+        ):
+            kind = "a whole number" if self.whole else "a number"
+            raise ValueError(
+                f"should be {kind} from {self.least:g} to {self.most:g}, or [low, high] within that"
+            )
+        return pair[0], pair[1]
 
 
 def span(least: float, most: float, *, whole: bool = False) -> BeforeValidator:
-    return BeforeValidator(lambda value: _to_span(value, least, most, whole))
+    return BeforeValidator(Limits(least, most, whole))
 
 
 def spans(least: float, most: float, *, neutral: float) -> BeforeValidator:
-    def convert(value: Any) -> Spans:
-        if not isinstance(value, dict):
-            value = dict.fromkeys(AXES, value)
-        given = _folded(value)
-        if not set(given) <= set(AXES):
-            raise ValueError("the axes are x, y and z")
-        return {axis: _to_span(given.get(axis, neutral), least, most) for axis in AXES}
-
-    return BeforeValidator(convert)
+    return BeforeValidator(Limits(least, most, neutral=neutral))
 
 
 def fold(word: Any) -> Any:

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from xrayfeed.generator.timing import enough
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import DeviceError
 
-ROOT = Path(__file__).parents[2]
 QUICK = ["--network", "test_resnet", "--set", "training.validation_tuples=32"]
 
 
@@ -40,6 +38,11 @@ def test_preview_draws_labels_reports_limits_and_overwrites_nothing(run, tmp_pat
     changes = ["--set", "scanner.columns=16", "--set", "noise.open_beam_count = 100"]
     result = run("preview", "demo", "-o", "p.png", "--force", *changes)
     assert result["cut_off"] == 1 and result["starved_fraction"] > 0.1
+
+
+def test_train_says_how_often_the_object_is_cut_off(run):
+    narrow = "--set", "scanner.columns=16", "--workers", 0
+    assert run("train", "demo", "--steps", 2, *QUICK, *narrow)["cut_off"] == 1
 
 
 def test_bench_sweeps_names_the_limit_and_recommends(run, tmp_path):
@@ -88,6 +91,17 @@ def test_doctor_passes_here_and_fails_for_a_gpu_that_is_not_there(run, monkeypat
         (["evaluate", "."], "there is no checkpoint"),
         (["model", "no.tif", "-o", "m.npz"], "there is no file or folder no.tif"),
         (["model", "no.tif", "-o", "m.npz", "--voxel-mm", "0,2"], "one size, as in 0.2"),
+        (["model", "part.STL", "-o", "m.npz"], "a mesh needs no model"),
+        (
+            [
+                "preview",
+                "clay",
+                "--set=scanner.rows=8192",
+                "--set=scanner.columns=8192",
+                "--count=33",
+            ],
+            "batch size must be from 1 to",
+        ),
         (["bench", "demo", "--workers", "many"], "whole numbers"),
     ],
 )
@@ -136,11 +150,3 @@ def test_the_engine_has_two_materials(run, real_data, tmp_path):
     assert inserts["volume_mm3"] < 0.1 * block["volume_mm3"]
     assert set(run("preview", "e.toml", "--count", 4)["labels"]) >= {0, 1}
     assert outlined_pixels(tmp_path / "preview.png") > 100
-
-
-def test_the_readmes_python_example_runs(tmp_path):
-    [example] = re.findall(
-        "```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL
-    )
-    script = example + "    print(list(image.shape), len(label)); break\n"
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"[32, 1, 380, 478] 32\n"

@@ -159,11 +159,12 @@ def test_an_offset_detector_is_a_crop_of_a_larger_one(recipe_of, device):
 
 
 @pytest.mark.parametrize(("angle_deg", "tilt_deg"), [(0, 0), (120, 25)])
-def test_image_and_mask_agree_on_left_and_right(recipe_of, device, angle_deg, tilt_deg):
+def test_image_mask_and_box_agree_on_left_and_right(recipe_of, device, angle_deg, tilt_deg):
     at_mm = np.array([9.0, -4.0, -7.0])
     labels = ball((48,) * 3, 1, 22) + ball((48,) * 3, 1, 3, at_mm)
     changes = {
         "foreign_objects": OBJECT_AS_SCANNED,
+        "labels": ["mask", "thickness_mm", "boxes"],
         "object.mu_per_mm": {"b": 1},
         "scanner.angle_deg": angle_deg,
         "scanner.tilt_deg": tilt_deg,
@@ -172,6 +173,8 @@ def test_image_and_mask_agree_on_left_and_right(recipe_of, device, angle_deg, ti
     batch = TupleSource(recipe, device).generate(0, 0, 1)
     source, direction = rays(recipe.scanner)
     nearest = np.unravel_index((direction @ (at_mm - source)).argmax(), (65, 65))
+    box = batch["boxes"][0, 0]
+    assert (box[:2] + box[2:]) / 2 - 0.5 == pytest.approx(nearest[::-1], abs=1)
     if angle_deg == 0:
         assert nearest == (25, 41)  # +x is to the right, and +z down
     for blob in (batch["mask"][0, 0], batch["image"][0, 0] > 1):

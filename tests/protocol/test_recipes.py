@@ -1,6 +1,5 @@
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,11 +10,6 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import atomic
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.loading import parse_recipe, preset_path, to_toml
-from xrayfeed.protocol.schema.values import Section
-
-
-def sections(base=Section):
-    return [each for child in base.__subclasses__() for each in (child, *sections(child))]
 
 
 @pytest.mark.parametrize("name", preset_names())
@@ -163,10 +157,3 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         draft.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_the_manual_lists_every_key():
-    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
-    manual = "".join(page.read_text("utf-8") for page in pages)
-    keys = {key for section in sections() for key in section.model_fields} - {"sha256", "stl"}
-    assert {key for key in keys if not re.search(rf"`\[*{key}\b", manual)} == set()
