@@ -117,6 +117,11 @@ def test_two_generators_feed_a_trainer_that_leaves_its_run_on_the_host(compose, 
     summary = json.loads((folder / "summary.json").read_text())
     print(summary)
     assert summary["accuracy"] >= 0.8
+    shared_memory = ["--entrypoint", "df", "trainer", "--output=size", "-m", "/dev/shm"]
+    assert (
+        compose("run", "--rm", "-T", *shared_memory, stdout=subprocess.PIPE).stdout.split()[-1]
+        == b"64"
+    )
     by_container = {name.split("/")[0]: n for name, n in summary["tuples_by_worker"].items()}
     assert len(by_container) == 2
     assert min(by_container.values()) > 0.2 * summary["tuples_trained"]

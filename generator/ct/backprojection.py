@@ -8,8 +8,8 @@ Where the number of views is no multiple of four, some lanes hold zeros.
 import math
 from typing import NamedTuple
 
-from xrayfeed.generator.ct.team import Team, own
 from xrayfeed.generator.jit import Record, f32, i32, shared, u32, u64
+from xrayfeed.generator.kernels.team import Team, own
 from xrayfeed.protocol.layout import Array
 
 TURNS, PAIR = 4, 2

@@ -20,8 +20,8 @@ from xrayfeed.generator.ct.labels import finish_row
 from xrayfeed.generator.ct.pipeline import Pipeline
 from xrayfeed.generator.ct.projection import read_row, transmit_tile
 from xrayfeed.generator.ct.records import Drawn
-from xrayfeed.generator.ct.team import Team
 from xrayfeed.generator.jit import entry, packed_entry, u64
+from xrayfeed.generator.kernels.team import Team
 from xrayfeed.protocol.layout import Array, Batch, empty_batch
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 

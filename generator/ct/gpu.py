@@ -20,9 +20,9 @@ from xrayfeed.generator.ct.labels import finish_row
 from xrayfeed.generator.ct.pipeline import Pipeline
 from xrayfeed.generator.ct.projection import read_row, transmit_tile
 from xrayfeed.generator.ct.records import Drawn
-from xrayfeed.generator.ct.team import Team
 from xrayfeed.generator.jit import u32, u64
 from xrayfeed.generator.kernels.cuda import DeviceArray, GpuRenderer, cuda, kernel, launch
+from xrayfeed.generator.kernels.team import Team
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.tomograms import MAX_PHANTOM_MATERIALS, TomogramRecipe
 

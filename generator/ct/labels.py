@@ -1,8 +1,8 @@
 """A tuple's labels, and the last step of its image. An unwanted output has length 0."""
 
 from xrayfeed.generator.ct.backprojection import unfold_row
-from xrayfeed.generator.ct.team import Team, own
 from xrayfeed.generator.jit import Record, f32, i32, shared, u64
+from xrayfeed.generator.kernels.team import Team, own
 from xrayfeed.protocol.layout import Array
 
 OUTPUTS = ("image", "fractions", "pixel_mm", "starved_fraction", "clipped_fraction")

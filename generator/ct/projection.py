@@ -2,11 +2,11 @@
 
 import math
 
-from xrayfeed.generator.ct.team import Team, own
 from xrayfeed.generator.jit import Record, f32, i32, shared, u64
 from xrayfeed.generator.kernels import detector
 from xrayfeed.generator.kernels.elementary import log, survival
 from xrayfeed.generator.kernels.photons import optical_depth
+from xrayfeed.generator.kernels.team import Team, own
 from xrayfeed.protocol.layout import Array
 
 _TINY = 1e-37

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from xrayfeed.generator.jit import entry, u32, with_step
-from xrayfeed.generator.kernels.exposure import expose_pixel
+from xrayfeed.generator.kernels.exposure import expose_row
 from xrayfeed.generator.kernels.pipeline import STEPS, Pipeline, Step
 from xrayfeed.generator.kernels.pixel import trace_pixel, work_length
 from xrayfeed.generator.kernels.records import CLIPPED, STARVED, TALLIES, TRACED_TALLIES, Drawn
+from xrayfeed.generator.kernels.team import Team
 from xrayfeed.protocol.layout import Array, Batch, all_fields, empty_batch
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
 # A band of rows is walked column by column, so that neighbouring rays find their voxels cached.
 _BAND_ROWS = 4
 _TASKS_PER_THREAD = 8
+# With fewer, handing the work over takes longer than doing it.
+_LEAST_RAYS_PER_THREAD = 2**13
 # Each copy of the loop has its own.
 step: Step
 
@@ -36,12 +39,12 @@ def _trace_bands(given: Any, tallies: Array, work: Array, first: int, end: int) 
 
 @entry
 def _expose_bands(given: Any, tallies: Array, first: int, end: int) -> None:
-    rows, columns = given[0][3].shape[2:]
+    channels, rows = given[0][3].shape[1:3]
     for task in range(first, end):
         item, band = divmod(task, tallies.shape[1])
-        for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
-            for column in range(columns):
-                starved, clipped = expose_pixel(given, u32(item), u32(row), u32(column))
+        for channel in range(channels):
+            for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
+                starved, clipped = expose_row(Team(0, 1), given, u32(item), u32(channel), u32(row))
                 tallies[item, band, STARVED] += starved
                 tallies[item, band, CLIPPED] += clipped
 
@@ -63,7 +66,7 @@ class CpuRadiographs(Pipeline):
         self, recipe: RadiographRecipe, voxels: Array, mu_per_mm: Array, threads: int
     ) -> None:
         super().__init__(recipe)
-        self._constants, self._threads = (voxels, mu_per_mm), threads
+        self._constants, self._most_threads = (voxels, mu_per_mm), threads
         self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
         self._bands = -(-recipe.scanner.rows // _BAND_ROWS)
         self._unwanted = {
@@ -73,6 +76,8 @@ class CpuRadiographs(Pipeline):
 
     def render(self, drawn: Sequence[Array]) -> Batch:
         batch = empty_batch(self._recipe, len(drawn[0]))
+        rays = batch["image"].size * int(drawn[0]["rays_per_side"][0]) ** 2
+        self._threads = min(self._most_threads, max(rays // _LEAST_RAYS_PER_THREAD, 1))
         # Threads of our own, for one batch: Numba's pool would not survive a DataLoader's fork.
         with ThreadPoolExecutor(self._threads) as self._pool:
             self.render_all(Drawn(*drawn), self._constants, self._unwanted | batch)
@@ -82,7 +87,16 @@ class CpuRadiographs(Pipeline):
         if self._threads == 1 or tasks == 1:
             return run(0, tasks)
         size = -(-tasks // (self._threads * per_thread))
-        list(self._pool.map(lambda at: run(at, min(at + size, tasks)), range(0, tasks, size)))
+        starts = iter(range(0, tasks, size))
+
+        def take_turns() -> None:
+            for first in starts:
+                run(first, min(first + size, tasks))
+
+        helpers = [self._pool.submit(take_turns) for _ in range(self._threads - 1)]
+        take_turns()
+        for helper in helpers:
+            helper.result()
 
     def _bring(self, host: Drawn) -> Drawn:
         return host._replace(inserts=host.inserts.copy())

@@ -7,6 +7,7 @@ from xrayfeed.generator.kernels import detector
 from xrayfeed.generator.kernels.counters import random_bits
 from xrayfeed.generator.kernels.elementary import log, survival
 from xrayfeed.generator.kernels.optics import arriving
+from xrayfeed.generator.kernels.team import Team, own
 from xrayfeed.generator.kernels.waves import sin_turns
 from xrayfeed.protocol.layout import Array
 
@@ -63,37 +64,60 @@ def ratio_variance(beam: Record, ratio: float, per_count: float) -> float:
 
 
 @shared
-def _read(beam: Record, ratio: float, per_count: float, pixel: int) -> tuple[float, bool, bool]:
-    readout = detector.readout_of(beam)
-    count = flat = readout.open_beam_count
-    # The image, and then its flat field.
-    for exposure in range(1 + beam["noisy_flat"]):
-        mean = detector.mean_photons(readout, f32(1) if exposure else ratio, per_count)
-        few = mean < f32(detector.MANY_PHOTONS)
-        value = detector.reading(readout, mean, per_count, 2 * pixel + exposure, few)
-        count, flat = (count, value) if exposure else (value, flat)
+def _read(
+    readout: detector.Readout,
+    noisy_flat: bool,
+    ratio: float,
+    per_count: float,
+    pixel: int,
+    few: bool,
+) -> tuple[float, bool, bool]:
+    """With `few` a constant False, it holds for many photons only, and has no branch."""
+    flat, many = readout.open_beam_count, f32(detector.MANY_PHOTONS)
+    mean = detector.mean_photons(readout, ratio, per_count)
+    count = detector.reading(readout, mean, per_count, 2 * pixel, few and mean < many)
+    if noisy_flat:
+        mean = detector.mean_photons(readout, f32(1), per_count)
+        flat = detector.reading(readout, mean, per_count, 2 * pixel + 1, few and mean < many)
     return detector.corrected(readout, count, flat, per_count)
 
 
 @shared
-def expose_pixel(given: tuple[Planes, Array], item: int, row: int, column: int) -> tuple[int, int]:
-    """Overwrite the pixel's depths with what it reads; return how many are starved and clipped.
+def expose_row(
+    team: Team, given: tuple[Planes, Array], item: int, channel: int, row: int
+) -> tuple[int, int]:
+    """Overwrite a row's depths with what it reads; return how many are starved and clipped.
 
     If the noise is to be blurred, the readings also go to `ratios`.
     """
     planes, ratios = given
-    beams, image, per_counts = planes[1], planes[3], planes[4]
-    starved = clipped = i32(0)
-    for each in range(image.shape[1]):
-        place, beam = (item, u32(each), row, column), beams[item, u32(each)]
-        ratio, _, is_dead = mean_ratio(planes, item, u32(each), row, column)
-        if beam["open_beam_count"] == f32(0):
-            value, none, over = -log(max(ratio, f32(1e-36))), False, False
-        else:
-            pixel = row * image.shape[3] + column
-            value, none, over = _read(beam, ratio, per_counts[place], pixel)
-        image[place] = value
-        if len(ratios):
-            ratios[place] = math.exp(-value)
-        starved, clipped = i32(starved + (none and not is_dead)), i32(clipped + over)
+    beam, line = planes[1][item, channel], planes[3][item, channel, row]
+    per_counts, readout = planes[4][item, channel, row], detector.readout_of(beam)
+    columns, noisy_flat = len(line), beam["noisy_flat"] != 0
+    first_pixel, many = row * columns, f32(detector.MANY_PHOTONS)
+    starved = clipped = scarce = i32(0)
+    # The line now holds mean ratios, with a minus for dead pixels.
+    for column in own(team, 0, columns):
+        ratio, _, is_dead = mean_ratio(planes, item, channel, row, u32(column))
+        line[u64(column)] = -ratio if is_dead else ratio
+    for column in own(team, 0, 0 if readout.open_beam_count else columns):
+        line[u64(column)] = -log(max(abs(line[u64(column)]), f32(1e-36)))
+    # Few photons need a search, which would keep this loop from being vectorised.
+    for column in own(team, 0, columns if readout.open_beam_count else 0):
+        ratio, gain = line[u64(column)], per_counts[u64(column)]
+        waits = detector.mean_photons(readout, min(ratio, f32(1)), gain) < many
+        value, none, over = _read(readout, noisy_flat, ratio, gain, first_pixel + column, False)
+        line[u64(column)], per_counts[u64(column)] = (ratio, -gain) if waits else (value, gain)
+        starved, clipped = i32(starved + (none > waits)), i32(clipped + (over > waits))
+        scarce = i32(scarce + waits)
+    for column in own(team, 0, columns if scarce else 0):
+        ratio, gain = line[u64(column)], -per_counts[u64(column)]
+        if gain > f32(0):
+            pixel = first_pixel + column
+            line[u64(column)], none, over = _read(
+                readout, noisy_flat, abs(ratio), gain, pixel, True
+            )
+            starved, clipped = i32(starved + (none and ratio >= f32(0))), i32(clipped + over)
+    for column in own(team, 0, columns if len(ratios) else 0):
+        ratios[item, channel, row, u64(column)] = math.exp(-line[u64(column)])
     return starved, clipped

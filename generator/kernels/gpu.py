@@ -8,10 +8,11 @@ import numpy as np
 
 from xrayfeed.generator.jit import u32, with_step
 from xrayfeed.generator.kernels.cuda import DeviceArray, GpuRenderer, cuda, kernel, launch
-from xrayfeed.generator.kernels.exposure import expose_pixel
+from xrayfeed.generator.kernels.exposure import expose_row
 from xrayfeed.generator.kernels.pipeline import STEPS, Pipeline, Step
 from xrayfeed.generator.kernels.pixel import trace_pixel, work_length
 from xrayfeed.generator.kernels.records import CLIPPED, STARVED, TALLIES, TRACED_TALLIES, Drawn
+from xrayfeed.generator.kernels.team import Team
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
@@ -19,6 +20,8 @@ from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 _TRACING_BLOCK = 8, 8
 # The other steps only read and write planes, along their rows.
 _BLOCK = 32, 4
+# No row is longer, so each thread has one pixel.
+_TEAM_SIZE = 2**13
 _FLOAT = np.dtype("f4")
 # Each copy of the kernel has its own.
 step: Step
@@ -47,8 +50,9 @@ def trace_kernel(given: Any, tallies: Array, work_floats: int) -> None:
 @kernel
 def expose_kernel(given: Any, tallies: Array) -> None:
     x, y, z = cuda.grid(3)
-    if y < given[0][3].shape[2] and x < given[0][3].shape[3]:
-        starved, clipped = expose_pixel(given, u32(z), u32(y), u32(x))
+    channels, rows, columns = given[0][3].shape[1:]
+    for channel in range(channels if y < rows and x < columns else 0):
+        starved, clipped = expose_row(Team(x, _TEAM_SIZE), given, u32(z), u32(channel), u32(y))
         if starved:
             cuda.atomic.add(tallies, (z, STARVED), np.int64(starved))
         if clipped:

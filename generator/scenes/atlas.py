@@ -1,13 +1,17 @@
 """Label volumes in the form that rays march through: one byte a voxel, all in one array."""
 
+from typing import Any
+
 import numpy as np
 
+from xrayfeed.generator.jit import entry, shared, u64
 from xrayfeed.generator.kernels.records import EVEN
 from xrayfeed.generator.models.model import MAX_VOXELS
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
 _BRICK = 4
+_u8: Any = np.uint8
 
 # `corner_mm` is the volume's low corner, seen from the point that it turns about.
 VOLUME = np.dtype([("address", "u4", 3), ("size", "f8", 3), ("corner_mm", "f8", 3)], align=True)
@@ -64,25 +68,36 @@ def _padded(volume: Array, empty: int, is_slice: bool) -> Array:
 def uniform_reach(labels: Array, most: int) -> Array:
     """For each voxel, how many layers of voxels around it all have its label, up to `most`.
 
-    This is the chessboard distance to the nearest voxel on a boundary. SciPy's takes five times as
-    long and eight bytes a voxel, and every worker waits for it.
+    This is the chessboard distance to another label, less 1. SciPy's takes eight bytes a voxel and
+    a pass for each label, and every worker waits for it.
     """
-    boundary = _around(labels, np.minimum, (0, 1, 2)) != _around(labels, np.maximum, (0, 1, 2))
-    reach = np.where(boundary, np.uint8(0), np.uint8(most))
-    # A sweep along an axis carries distances through the pyramid in which that axis dominates.
-    for _ in range(3):
-        reach = np.ascontiguousarray(reach.transpose(1, 2, 0))
-        for planes in (reach, reach[::-1]):
-            for k in range(1, len(planes)):
-                np.minimum(planes[k], _around(planes[k - 1], np.minimum, (0, 1)) + 1, out=planes[k])
+    reach, labels = np.full(labels.shape, most, np.uint8), np.ascontiguousarray(labels)
+    for way in (1, -1):
+        _sweep(labels, reach, way)
     return reach
 
 
-def _around(array: Array, extreme: np.ufunc, axes: tuple[int, ...]) -> Array:
-    """The least or greatest of each element and its neighbours."""
-    for axis in axes:
-        source, array = array.swapaxes(0, axis), array.copy()
-        target = array.swapaxes(0, axis)
-        extreme(target[1:], source[:-1], out=target[1:])
-        extreme(target[:-1], source[1:], out=target[:-1])
-    return array
+@entry
+def _sweep(labels: Array, reach: Array, way: int) -> None:
+    """Carry distances on from the 13 neighbours that come before a voxel, in that direction."""
+    nz, ny, nx = labels.shape
+    for row in range(nz * ny):
+        z, y = divmod(row if way > 0 else nz * ny - 1 - row, ny)
+        own, line = labels[z, y], reach[z, y]
+        for near_z, near_y in ((z - way, y - 1), (z - way, y), (z - way, y + 1), (z, y - way)):
+            if 0 <= near_z < nz and 0 <= near_y < ny:
+                theirs, given = labels[near_z, near_y], reach[near_z, near_y]
+                for shift in range(-1, 2):
+                    for x in range(max(-shift, 0), min(nx - shift, nx)):
+                        at, near = u64(x), u64(x + shift)
+                        line[at] = _carried(line[at], given[near], own[at] == theirs[near])
+        x = 0 if way > 0 else nx - 1
+        last = line[u64(x)]
+        for _ in range(nx - 1):
+            x += way
+            last = line[u64(x)] = _carried(line[u64(x)], last, own[u64(x)] == own[u64(x - way)])
+
+
+@shared
+def _carried(own: int, neighbours: int, is_alike: bool) -> int:
+    return min(own, _u8(_u8(neighbours + 1) * _u8(is_alike)))
