@@ -44,6 +44,7 @@ def evaluate(
 
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_existing
+    from xrayfeed.protocol.runs import RECIPE, folder_of
     from xrayfeed.trainer import evaluation
     from xrayfeed.trainer.checkpoints import load_checkpoint
     from xrayfeed.trainer.real import in_batches
@@ -63,12 +64,12 @@ def evaluate(
         result = evaluation.score_on(checkpoint.network.to(on), own, batches).result()
         lines = list(score_lines(result, f"images of {real}"))
         return options.report(result | {"remarks": images.remarks}, lines, as_json)
-    home = run if run.is_dir() else run.parent
+    home = folder_of(run)
     folders = (home / f"evaluation-{number}" for number in itertools.count(1))
     folder = output or next(each for each in folders if not each.exists())
     if not force:
         refuse_existing(*(folder / name for name in FIGURES))
-    chosen = options.changed_recipe(recipe or home / "recipe.toml", changes)
+    chosen = options.changed_recipe(recipe or home / RECIPE, changes)
     evaluation.check_same_images(checkpoint.network, chosen)
     chosen = options.changed_recipe(chosen, None, task=own.training.task)
     source = {"workers": workers, "endpoints": endpoints, "key": key, "timeout_s": timeout_s}

@@ -47,9 +47,10 @@ def export(
 ) -> None:
     """Write tuples as a data set, which the same command resumes; or a run's network as ONNX."""
     from xrayfeed.protocol.errors import InputError
+    from xrayfeed.protocol.runs import BEST
 
     path = Path(source)
-    is_run = path.suffix == ".safetensors" or (path / "best.safetensors").exists()
+    is_run = path.suffix == ".safetensors" or (path / BEST).exists()
     wants_onnx = kind is Format.onnx or bool(output and output.suffix.lower() == ".onnx")
     if is_run or wants_onnx:
         if kind not in (None, Format.onnx) or tuples or start or seed or changes:
@@ -82,12 +83,12 @@ def _network(
     from xrayfeed.protocol.files import refuse_outputs
     from xrayfeed.protocol.layout import TEST_START
     from xrayfeed.protocol.progress import console
+    from xrayfeed.protocol.runs import RECIPE, folder_of
     from xrayfeed.trainer.checkpoints import load_checkpoint
     from xrayfeed.trainer.detection import DefectFinder
-    from xrayfeed.trainer.folder import RECIPE
     from xrayfeed.trainer.portable import export_onnx
 
-    checkpoint, home = load_checkpoint(run), run if run.is_dir() else run.parent
+    checkpoint, home = load_checkpoint(run), folder_of(run)
     path = output or home / "network.onnx"
     if path.suffix.lower() != ".onnx":
         raise InputError(f"a network's file should end in .onnx, got {path}")

@@ -22,9 +22,6 @@ from xrayfeed.cli import (
     train,
 )
 
-_TRAINING = ("torch", "timm", "kornia", "safetensors", "statsmodels", "onnxruntime", "onnxscript")
-_EXTRAS = dict.fromkeys(_TRAINING, "train") | {"ray": "ray"}
-
 app = typer.Typer(
     help="Fresh, labelled X-ray images, streamed into a trainer.",
     no_args_is_help=True,
@@ -65,11 +62,10 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        from xrayfeed.protocol.errors import XrayfeedError
+        from xrayfeed.protocol.errors import XrayfeedError, install_hint
 
-        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-            extra = _EXTRAS[error.name]
-            sys.exit(f"error: {error.name} is missing; run `pip install 'xrayfeed[{extra}]'`")
+        if hint := install_hint(error):
+            sys.exit(f"error: {hint}")
         if isinstance(error, XrayfeedError | OSError):
             sys.exit(f"error: {error}")
         raise

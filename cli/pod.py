@@ -59,18 +59,19 @@ def pod(
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_existing, unused
     from xrayfeed.protocol.progress import console
+    from xrayfeed.protocol.runs import RECIPE, folder_of
     from xrayfeed.trainer.checkpoints import load_checkpoint
     from xrayfeed.trainer.detection import DefectFinder
     from xrayfeed.trainer.evaluation import check_same_images
     from xrayfeed.trainer.pod import run_trials, twins_of
 
-    checkpoint, home = load_checkpoint(run), run if run.is_dir() else run.parent
+    checkpoint, home = load_checkpoint(run), folder_of(run)
     if not isinstance(network := checkpoint.network, DefectFinder):
         raise InputError(f"pod is for radiographs, and {run} was trained on tomograms")
     folder = output or unused(home / "pod")
     if not force:
         refuse_existing(*(folder / name for name in _FILES))
-    chosen = options.changed_recipe(recipe or home / "recipe.toml", changes)
+    chosen = options.changed_recipe(recipe or home / RECIPE, changes)
     check_same_images(network, chosen)
     sizes = numbers(size_mm, "--size-mm", "two sizes, as in 0.2,5", [2]) if size_mm else None
     span = (min(sizes), max(sizes)) if sizes else None

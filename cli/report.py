@@ -18,8 +18,8 @@ from xrayfeed.cli.scores import FIGURES
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.runs import CURVES, PREVIEW, RECIPE, REPORT
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
-from xrayfeed.trainer.folder import CURVES, RECIPE, REPORT
 from xrayfeed.trainer.worst import Case
 
 # An image of one row is drawn this share of its width high.
@@ -32,7 +32,7 @@ def write_report(
     """`seed` makes the cases again, and is None for real images."""
     with TemporaryDirectory() as scratch:
         figures.draw_curves(curves := Path(scratch) / "curves.png", _logged(folder / CURVES))
-        pictures = {"curves": curves, "samples": folder / "preview.png"}
+        pictures = {"curves": curves, "samples": folder / PREVIEW}
         pictures |= {name: folder / name for name in FIGURES if isinstance(recipe, TomogramRecipe)}
         embedded = {name: _address(path.read_bytes()) for name, path in pictures.items()}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)

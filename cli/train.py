@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from xrayfeed.trainer.training import Run
 
 _RUNS = Path("runs")
-_LAST = "last.safetensors"
 _SHEET_TUPLES = 12
 
 
@@ -74,11 +73,12 @@ def train(
     """Train a network on fresh tuples. Options override the recipe's training section."""
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.progress import console
+    from xrayfeed.protocol.runs import LAST, RECIPE, REPORT
 
     if allow_changes and not resume:
         raise InputError("--allow-changes is for --resume; pass both")
     if named := _run_named(recipe, output, resume):
-        recipe, output = str(named / "recipe.toml"), named
+        recipe, output = str(named / RECIPE), named
     chosen = options.changed_recipe(
         _as_in_the_paper(recipe) if baseline else recipe,
         changes,
@@ -90,7 +90,7 @@ def train(
     )
     # Before PyTorch is imported, which takes seconds. Under torchrun, the first rank speaks.
     is_first = os.environ.get("RANK", "0") == "0"
-    last = output / _LAST if output and resume and (output / _LAST).exists() else None
+    last = output / LAST if output and resume and (output / LAST).exists() else None
     if output and is_first and not (last or force):
         _refuse_used(output, resume)
 
@@ -101,7 +101,7 @@ def train(
     from xrayfeed.protocol.job import Job
     from xrayfeed.trainer import ranks
     from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
-    from xrayfeed.trainer.folder import REPORT, new_folder, unfinished
+    from xrayfeed.trainer.folder import new_folder, unfinished
     from xrayfeed.trainer.real import RealSet
     from xrayfeed.trainer.sources import training_device
     from xrayfeed.trainer.training import Run
@@ -118,7 +118,7 @@ def train(
         feed = open_stream(chosen, seed, device, **source)
     with feed as stream, ranks.joined(on, timeout_s or 0):
         if resume and not output and is_first and (found := unfinished(_RUNS, stream)):
-            last = found / _LAST
+            last = found / LAST
         # The first rank decides, so that all resume or none does.
         told = ranks.from_first(os.fsencode(last) if last and is_first else b"")
         last = Path(os.fsdecode(told)) if told else None
@@ -159,6 +159,7 @@ def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
     """The run's folder, if that or its last checkpoint stands in the recipe's place."""
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.loading import preset_names
+    from xrayfeed.protocol.runs import LAST
 
     path = Path(recipe)
     folder = path.parent if path.suffix == ".safetensors" else path
@@ -167,12 +168,12 @@ def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
     )
     if is_recipe or not (resume or folder.is_dir()):
         return None
-    if not (folder / _LAST).exists():
-        raise InputError(f"{path} is no preset, no recipe file and no run with a {_LAST}")
+    if not (folder / LAST).exists():
+        raise InputError(f"{path} is no preset, no recipe file and no run with a {LAST}")
     if not resume:
         raise InputError(f"{path} is a run; pass --resume to go on with it")
-    if path not in (folder, folder / _LAST):
-        raise InputError(f"a run resumes from its {_LAST}; to start from {path}, use --from")
+    if path not in (folder, folder / LAST):
+        raise InputError(f"a run resumes from its {LAST}; to start from {path}, use --from")
     if output and output.resolve() != folder.resolve():
         raise InputError(f"a run goes on in its own folder; leave out -o, or copy {folder} first")
     return folder
@@ -181,15 +182,16 @@ def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
 def _refuse_used(folder: Path, resume: bool) -> None:
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_existing
+    from xrayfeed.protocol.runs import LAST
 
-    if (folder / _LAST).exists():
+    if (folder / LAST).exists():
         raise InputError(
             f"{folder} exists; choose another name, pass --resume to go on with that run, "
             "or --force to replace it"
         )
     if not folder.is_dir() or any(folder.iterdir()):
         if resume and folder.exists():
-            raise InputError(f"{folder} has no {_LAST} to resume from; choose another name")
+            raise InputError(f"{folder} has no {LAST} to resume from; choose another name")
         refuse_existing(folder)
 
 
@@ -198,16 +200,17 @@ def _introduce(run: "Run", stream: "Feed", folder: Path, real_images: int) -> No
 
     from xrayfeed.cli import sheet
     from xrayfeed.protocol.progress import console
+    from xrayfeed.protocol.runs import PREVIEW
     from xrayfeed.protocol.wire.client import devices_of
 
     first = run.validation[: -(-_SHEET_TUPLES // stream.batch_size)]
     shown = {key: np.concatenate([b[key] for b in first])[:_SHEET_TUPLES] for key in first[0]}
-    sheet.draw_sheet(folder / "preview.png", stream.recipe, shown)
+    sheet.draw_sheet(folder / PREVIEW, stream.recipe, shown)
     data = f"tuples made on {devices_of(stream.tuples_by_worker)}"
     console.print(
         f"Training {stream.recipe.training.network} on {stream.device}, with "
         f"{f'{real_images:,} real images' if real_images else data}. "
-        f"Some are shown in {folder / 'preview.png'}."
+        f"Some are shown in {folder / PREVIEW}."
     )
     if run.progress.step:
         console.print(

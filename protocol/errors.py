@@ -1,5 +1,11 @@
 """Errors whose message is meant for the user: it names the cause and the way out."""
 
+_TRAINING = (
+    "torch timm kornia safetensors segmentation_models_pytorch statsmodels tensorboard jinja2 "
+    "onnx onnxruntime onnxscript"
+)
+_EXTRAS = dict.fromkeys(_TRAINING.split(), "train") | {"ray": "ray"}
+
 
 class XrayfeedError(Exception):
     """The command line prints these without a traceback."""
@@ -19,3 +25,11 @@ class WireError(XrayfeedError, RuntimeError):
 
 class StreamTimeoutError(XrayfeedError, TimeoutError):
     """No generator delivered in time."""
+
+
+def install_hint(error: Exception) -> str | None:
+    """If a module of one of the extras is missing, how to get it."""
+    name = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+    if name not in _EXTRAS:
+        return None
+    return f"{name} is missing; run `pip install 'xrayfeed[{_EXTRAS[name]}]'`"

@@ -79,11 +79,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is over 1 MiB, so it is no recipe; give a TOML file")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; give a TOML file saved as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        # As a literal, the line shows what cannot be seen, such as a pasted no-break space.
+        at = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(at[1]) - 1][:100]) if at else ""
+        raise InputError(f"{path} is not valid TOML: {error}{line}") from None
 
 
 def to_toml(recipe: Recipe) -> str:

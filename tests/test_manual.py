@@ -61,7 +61,7 @@ def typed(line):
     rest += ["--tuples", "2"] * (name == "export" and "--format" in rest)
     rest += ["--network", "compact"] * (name == "train" and rest[0] in ("clay", "part.toml"))
     # Lines of one page may be alternatives, with the same output.
-    rest += ["--force"] * (name == "model")
+    rest += ["--force"] * (name in ("model", "reconstruct"))
     if not target:
         return xrayfeed(name, *rest)
     with Path(target).open("w") as file, contextlib.redirect_stdout(file):
@@ -126,7 +126,7 @@ def test_examples_run(page, belongings, tmp_path, monkeypatch):
     shutil.copytree(belongings[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     endless = TupleStream.__iter__
-    monkeypatch.setattr(TupleStream, "__iter__", lambda self: itertools.islice(endless(self), 1))
+    monkeypatch.setattr(TupleStream, "__iter__", lambda self: itertools.islice(endless(self), 2))
     if page.stem == "real-images":
         typed("xrayfeed model scan/ -o part.npz")
         typed("xrayfeed train part.toml -o runs/part")
@@ -164,6 +164,7 @@ def test_the_tutorial_runs(real_data, tmp_path, monkeypatch):
                 typed(line)
             continue
         if (name := next(files)) == "holes.toml":
-            text += re.search(r"\[scanner].*(?=\[training])", Path("ta.toml").read_text(), re.S)[0]
+            starter = Path("ta.toml").read_text()
+            text += starter[starter.index("\n[scanner]") : starter.index("[training]")]
         Path(name).write_text(text)
     assert load_recipe("runs/tuned/recipe.toml").training.task == "regress"

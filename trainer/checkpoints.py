@@ -14,6 +14,7 @@ from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.loading import parse_recipe
+from xrayfeed.protocol.runs import BEST
 from xrayfeed.protocol.schema.training import Training
 from xrayfeed.trainer.network import Network
 from xrayfeed.trainer.networks import build_network
@@ -90,7 +91,7 @@ def read_header(path: Path) -> Header:
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
     """Load a checkpoint, or the best one of a run's folder, on the CPU and ready to predict."""
-    path = Path(path) / "best.safetensors" if Path(path).is_dir() else Path(path)
+    path = Path(path) / BEST if Path(path).is_dir() else Path(path)
     header = read_header(path)
     network = build_network(parse_recipe(header.recipe, str(path)))
     try:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.progress import console
+from xrayfeed.protocol.runs import BEST, CURVES, LAST
 from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, save_checkpoint
-from xrayfeed.trainer.folder import BEST, CURVES, LAST
 from xrayfeed.trainer.journal import Journal
 from xrayfeed.trainer.lesson import Lesson
 from xrayfeed.trainer.ranks import largest, rank_and_count

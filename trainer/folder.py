@@ -14,12 +14,11 @@ from xrayfeed.protocol.files import DRAFTS, claimed, unused
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.loading import parse_recipe
 from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.runs import BEST, CURVES, LAST, RECIPE, REPORT, SUMMARY
 from xrayfeed.protocol.schema.values import shown
 from xrayfeed.trainer.checkpoints import Header, read_header
 from xrayfeed.trainer.feed import Feed
 
-BEST, LAST, SUMMARY, RECIPE = "best.safetensors", "last.safetensors", "summary.json", "recipe.toml"
-CURVES, REPORT = "tensorboard", "report.html"
 # These say how long a run goes on and how it is watched, and not what it learns from.
 _FREE = {"description", "labels"} | {
     f"training.{key}"

@@ -12,6 +12,7 @@ from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.files import claimed, write_bytes
 from xrayfeed.protocol.layout import VALIDATION_START, tuple_bytes
 from xrayfeed.protocol.progress import console
+from xrayfeed.protocol.runs import RECIPE, SUMMARY
 from xrayfeed.trainer import folder as files
 from xrayfeed.trainer.augmentation import Augmentation
 from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, load_optimizer, read_header
@@ -89,7 +90,7 @@ class Run:
                 files.set_aside(folder, progress.step, stream.recipe)
             course = Course(self._lesson, progress, self._fresh)
             course.lead(folder, self.validation)
-            stream.job.save(folder / files.RECIPE)
+            stream.job.save(folder / RECIPE)
             on_start()
             first_step = progress.step
             course.run(self._batches())
@@ -109,7 +110,7 @@ class Run:
                 "ranks": rank_and_count()[1],
                 "tuples_by_worker": stream.tuples_by_worker,
             }
-            write_bytes(folder / files.SUMMARY, json.dumps(summary, indent=2).encode())
+            write_bytes(folder / SUMMARY, json.dumps(summary, indent=2).encode())
         return summary
 
     def follow(self) -> None:

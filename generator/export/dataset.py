@@ -23,6 +23,7 @@ from xrayfeed.protocol.job import Job, sha256
 from xrayfeed.protocol.layout import PER_DEFECT, Batch, all_fields, check_range, layout, tuple_bytes
 from xrayfeed.protocol.progress import tracked
 from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.runs import RECIPE
 
 FORMAT, VERSION = "xrayfeed-export", 1
 MANIFEST, LIST = "manifest.json", "tuples.jsonl"
@@ -56,7 +57,7 @@ def export_tuples(
             raise InputError(f"{folder} holds {done:,} tuples already; ask for at least that many")
         _check_room(folder, (len(indices) - done) * layout(recipe)["image"].nbytes // 8)
         write_bytes(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
-        job.save(folder / "recipe.toml")
+        job.save(folder / RECIPE)
         for draft in folder.rglob(DRAFTS):
             draft.unlink()
         _write(source, writer, folder, indices[done:], seed, end_bytes)

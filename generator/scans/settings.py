@@ -10,9 +10,11 @@ from xrayfeed.generator.scans import scanners
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.loading import parse_part, read_toml
+from xrayfeed.protocol.number_table import as_numbers, read_rows
 from xrayfeed.protocol.schema.scans import ScanSettings
 
 _ANGLE_KEYS = ("span_deg", "step_deg", "angles_deg")
+_WIDTHS, _MOST_MIB = (6, 12), 64
 
 
 def merged(stated: scanners.Stated | None, given: ScanSettings) -> ScanSettings:
@@ -64,18 +66,18 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def _read_vectors(file: Path) -> Array:
+    wanted = "12 or 6 numbers"
     try:
         if file.suffix.lower() == ".npy":
             vectors = np.load(file, mmap_mode="r")
         else:
-            lines = file.read_text("utf-8-sig").replace(",", " ").replace(";", " ").splitlines()
-            vectors = np.loadtxt(lines, ndmin=2)
-        if vectors.ndim != 2 or vectors.shape[1] not in (6, 12) or not np.isfinite(vectors).all():
-            raise ValueError
-    except (ValueError, TypeError, EOFError):
+            vectors = np.array(as_numbers(read_rows(file, _WIDTHS, wanted, _MOST_MIB)[1]))
+        if vectors.ndim != 2 or vectors.shape[1] not in _WIDTHS or not np.isfinite(vectors).all():
+            raise ValueError(f"it has no rows of {wanted}")
+    except (ValueError, TypeError, EOFError) as error:
         raise InputError(
-            f"{file} holds no geometry. Give a TESCAN, FleX-ray, Nikon, Waygate or Bruker settings "
-            "file in UTF-8 or ASCII, a .toml file, or ASTRA's 12 or 6 numbers for each view"
+            f"{file} holds no geometry: {error}. Give a TESCAN, FleX-ray, Nikon, Waygate or Bruker "
+            "settings file in UTF-8 or ASCII, a .toml file, or ASTRA's vectors"
         ) from None
     if vectors.shape[1] == 12:
         return np.array(vectors, float)

@@ -25,7 +25,8 @@ _SCANNER_SPANS = (
 )
 _RAY_SPACING_PER_OBJECT = 0.7
 ANYWHERE, NEAR_SCANNED, SCANNED = range(3)
-NO_PACKAGE, TRAY, BOX, CAN = range(4)
+# 0 stands for no package.
+TRAY, BOX, CAN = range(1, 4)
 
 PLAN = np.dtype(
     [

@@ -120,6 +120,8 @@ def test_generating_needs_no_torch_and_training_says_how_to_get_it(tmp_path):
     assert call("preview", "demo").returncode == 0
     assert call("bench", "demo", "--workers", "1", "--seconds", "0.1").returncode == 0
     assert "pip install 'xrayfeed[train]'" in call("train", "demo").stderr
+    script = script.replace("cli.main import main", "trainer import TupleStream")
+    assert "pip install 'xrayfeed[train]'" in call().stderr.splitlines()[-1]
 
 
 def test_cement_goes_from_volume_to_network(run, real_data, tmp_path):

@@ -1,5 +1,7 @@
 """A scan's files, and the settings beside them."""
 
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from xrayfeed.generator.scans.correction import read_depths
 from xrayfeed.generator.scans.resolving import stated_geometry
 from xrayfeed.generator.scans.scan import open_scan
 from xrayfeed.generator.scans.scanners import read_stated
+from xrayfeed.generator.scans.settings import read_settings
 from xrayfeed.protocol.errors import InputError
 
 TRUE = depths(rig(np.arange(41) * 9.0), 12, 64)
@@ -216,3 +219,22 @@ def test_a_bad_settings_file_is_refused(tmp_path, text, message):
     (tmp_path / "s.txt").write_text(text)
     with pytest.raises(InputError, match=message):
         open_scan(write_series(tmp_path / "scan", RAW), tmp_path / "s.txt")
+
+
+def test_view_vectors_read_the_same_however_they_were_saved(tmp_path):
+    def read(text):
+        (tmp_path / "v.csv").write_text(text, "utf-8")
+        return read_settings(tmp_path, tmp_path / "v.csv", {})[2]
+
+    plain = "0.5 -400.5 0.25 200.5 0.2 0.001\n400.5 0.5 -200.5 0.25 0.001 0.2\n"
+    quoted = re.sub(r"(\S+)", r'"\1"', plain).replace(" ", ",")
+    german = plain.replace(".", ",").replace(" ", ";")
+    for text in (
+        quoted,
+        f"sep=;\nOur rig\n\nsx;sy;dx;dy;ux;uy\n{german}",
+        plain.replace("-", "\u2212"),
+    ):
+        assert np.array_equal(read(text), read(plain))
+    assert read(plain)[1, :3].tolist() == [400.5, 0.5, 0]
+    with pytest.raises(InputError, match="line 1 should hold 12 or 6 numbers"):
+        read(plain.replace("0.5", "#DIV/0!", 1).replace(" ", ","))

@@ -1,0 +1,11 @@
+"""The names in a run's folder. Commands need them before they import PyTorch."""
+
+from pathlib import Path
+
+BEST, LAST, SUMMARY, RECIPE = "best.safetensors", "last.safetensors", "summary.json", "recipe.toml"
+CURVES, PREVIEW, REPORT = "tensorboard", "preview.png", "report.html"
+
+
+def folder_of(run: Path) -> Path:
+    """A run is named by its folder, or by one of its checkpoints."""
+    return run if run.is_dir() else run.parent
