@@ -15,6 +15,7 @@ from xrayfeed.cli import options, sheet
 from xrayfeed.cli.reading import Reading, remark_lines
 from xrayfeed.cli.tables import write_table
 from xrayfeed.generator.scans.radiographs import Radiographs, read_radiographs
+from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import refuse_outputs
 from xrayfeed.protocol.layout import Array
@@ -99,15 +100,19 @@ def _draw(
                 f"first line: {captions[0]}",
             )
         ]
-    for number, (name, image, mask, caption) in enumerate(pictures, first):
+
+    def save(number: int) -> None:
+        name, image, mask, caption = pictures[number]
         # Its number is its row of the table, and keeps like-named files apart.
-        file = f"{number:05}-{re.sub(r'[^-.A-Za-z0-9]+', '_', name)[:100]}.png"
+        file = f"{first + number:05}-{re.sub(r'[^-.A-Za-z0-9]+', '_', name)[:100]}.png"
         if mask is not None:
             (folder / _MASKS).mkdir(exist_ok=True)
             Image.fromarray(mask > 0).save(folder / _MASKS / file)
         if overlays:
             (folder / _OVERLAYS).mkdir(exist_ok=True)
             sheet.overlay(image, mask, caption).save(folder / _OVERLAYS / file, compress_level=1)
+
+    for_each(save, len(pictures), "Drawing")
 
 
 def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:

@@ -71,10 +71,11 @@ def overlay(image: Array, mask: Array | None, caption: str) -> Image.Image:
     """One image, enlarged if it is small, with its mask's outline and a caption."""
     zoom = max(_TILE_PIXELS // max(image.shape), 1)
     size = image.shape[1] * zoom, image.shape[0] * zoom
-    tile = _picture(image / _whites(image[None, None])[0, 0], size).convert("RGB")
+    tile = _picture(image / _whites(image[None, None])[0, 0], size)
     if mask is not None:
-        _outline(tile, mask)
-    page = Image.new("RGB", (size[0], size[1] + _CAPTION_PIXELS), _GROUND)
+        _outline(tile := tile.convert("RGB"), mask)
+    # One with no outline stays grey, and is saved faster.
+    page = Image.new(tile.mode, (size[0], size[1] + _CAPTION_PIXELS), f"rgb{_GROUND}")
     page.paste(tile)
     ImageDraw.Draw(page).text((4, size[1] + 3), caption, "white", ImageFont.load_default(14))
     return page

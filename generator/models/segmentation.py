@@ -1,12 +1,10 @@
 """From grey values to labels: median filter, multi-Otsu, holders and enclosed air."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy import ndimage
 
-from xrayfeed.generator.jit import core_count
 from xrayfeed.generator.models.holders import drop_holder, enclosed, within_hull
 from xrayfeed.generator.models.measuring import VOID, Labelled
 from xrayfeed.generator.models.model import bounding_box
@@ -17,9 +15,9 @@ from xrayfeed.generator.models.thresholds import (
     otsu,
     without_rims,
 )
+from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.progress import tracked
 
 _SLAB = 16
 _SPECK_VOXELS = 64
@@ -80,14 +78,13 @@ def default_names(count: int) -> list[str]:
 def _median(grey: Array, size: int) -> Array:
     smooth, halo = np.empty_like(grey), size // 2
 
-    def filter_slab(first: int) -> None:
+    def filter_slab(number: int) -> None:
+        first = number * _SLAB
         low = max(first - halo, 0)
         slab = ndimage.median_filter(grey[low : first + _SLAB + halo], size)
         smooth[first : first + _SLAB] = slab[first - low :][:_SLAB]
 
-    starts = range(0, len(grey), _SLAB)
-    with ThreadPoolExecutor(core_count()) as pool:
-        list(tracked(pool.map(filter_slab, starts), len(starts), "Median filter"))
+    for_each(filter_slab, -(-len(grey) // _SLAB), "Median filter")
     return smooth
 
 

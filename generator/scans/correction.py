@@ -3,21 +3,19 @@
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from xrayfeed.generator.jit import core_count
 from xrayfeed.generator.scans.air import level_air
 from xrayfeed.generator.scans.borders import lit_box
 from xrayfeed.generator.scans.frames import Frames
 from xrayfeed.generator.scans.scan import Scan
 from xrayfeed.generator.scans.statistics import robust_spread
+from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.progress import tracked
 
 # The logarithm needs a floor.
 _LEAST_TRANSMISSION = 1e-5
@@ -40,7 +38,7 @@ def read_depths(scan: Scan) -> Depths:
     def read(number: int) -> None:
         images[number] = scan.upright(scan.views, number)
 
-    _for_each(read, len(images), "Reading projections")
+    for_each(read, len(images), "Reading projections", _SAMPLED_VIEWS)
     is_log, sample = scan.holds_logs(), images[:: -(-len(images) // _SAMPLED_VIEWS)]
     dark, flat = (np.zeros((), "f4"), np.ones((), "f4")) if is_log else _dark_and_flat(scan, sample)
     dead = _dead_pixels(sample, flat)
@@ -62,7 +60,7 @@ def read_depths(scan: Scan) -> Depths:
         if (lost := ~np.isfinite(image)).any():
             _filler(lost)(image)
 
-    _for_each(correct, len(images), "Correcting")
+    for_each(correct, len(images), "Correcting", _SAMPLED_VIEWS)
     is_known = is_log or bool(scan.flats or scan.settings.open_beam_count)
     air = level_air(images, is_known, scan.remark)
     return Depths(images, None if is_log else float(np.median(flat)) * math.exp(-air))
@@ -89,15 +87,6 @@ def _allocated(*shape: int) -> Array:
 
 def _memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def _for_each(work: Callable[[int], None], count: int, doing: str) -> None:
-    pool = ThreadPoolExecutor(core_count())
-    try:
-        done = pool.map(work, range(count))
-        list(tracked(done, count, doing) if count > _SAMPLED_VIEWS else done)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _mean(scan: Scan, frames: Frames) -> Array:
