@@ -95,8 +95,8 @@ def draw_curves(path: Path, logged: Mapping[str, Array]) -> None:
             for part, style in (("train", "C7-"), ("validation", "C0o-")):
                 if f"{part}/{name}" in logged:
                     axes.plot(*logged[f"{part}/{name}"], style, label=part, linewidth=0.8)
-            axes.set_yscale("log" if name == "loss" else "linear")
             if name == "loss":
+                axes.set_yscale("log")
                 _plain_log_ticks(axes.yaxis)
             axes.legend()
 
