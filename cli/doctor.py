@@ -1,6 +1,5 @@
 """The command that checks an installation."""
 
-import importlib.metadata
 import importlib.util
 import platform
 import tempfile
@@ -12,19 +11,7 @@ import typer
 
 from xrayfeed.cli import options
 
-_LIBRARIES = (
-    "xrayfeed",
-    "numpy",
-    "numba",
-    "numba-cuda",
-    "cupy-cuda13x",
-    "xraylib",
-    "spekpy",
-    "pyzmq",
-    "torch",
-    "ray",
-    "timm",
-)
+_LIBRARIES = "xrayfeed", "numpy", "numba", "xraylib", "spekpy", "pyzmq", "torch", "ray", "timm"
 _CUBE_MM, _CUBE_MU_PER_MM = 16.0, 0.05
 
 
@@ -36,6 +23,7 @@ def doctor(as_json: options.AsJson = False) -> None:
         "libraries": _libraries,
         "kernel cache": _cache,
         "devices": _devices,
+        "GPU against CPU": _self_test,
         "kernels and wire": _kernels,
         "tomograms": _tomograms,
         "training": _training,
@@ -53,9 +41,9 @@ def doctor(as_json: options.AsJson = False) -> None:
 
 
 def _libraries() -> str:
-    found = (next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES)
-    versions = [f"{each.name} {each.version}" for each in found if each]
-    return ", ".join([f"Python {platform.python_version()}", *versions])
+    from xrayfeed.generator.versions import GPU_LIBRARIES, versions
+
+    return f"Python {platform.python_version()}, {versions(*_LIBRARIES, *GPU_LIBRARIES)}"
 
 
 def _cache() -> str:
@@ -74,6 +62,22 @@ def _devices() -> str:
     from xrayfeed.generator.jit import core_count
 
     return ", ".join(describe(device, core_count()) for device in choose_devices())
+
+
+def _self_test() -> str:
+    """What a GPU must pass before it feeds a trainer, for both kinds of recipe."""
+    from xrayfeed.generator import self_test
+    from xrayfeed.generator.devices import choose_devices, gpu_index
+    from xrayfeed.protocol.loading import load_recipe
+
+    found = [
+        f"{device} makes the CPU's {kind} within "
+        f"{self_test.run(load_recipe(preset), gpu_index(device)):.0e}"
+        for device in choose_devices()
+        for kind, preset in (("radiographs", "demo"), ("tomograms", "demo-ct"))
+        if device != "cpu"
+    ]
+    return ", ".join(found) or "no GPU is in use"
 
 
 def _kernels() -> str:

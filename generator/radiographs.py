@@ -1,18 +1,16 @@
 """The sampler and the renderer of a radiograph recipe."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
+from xrayfeed.generator import interruption
 from xrayfeed.generator.kernels.cpu import CpuRadiographs
 from xrayfeed.generator.models.builtin import builtin_model
 from xrayfeed.generator.models.meshes import mesh_model
 from xrayfeed.generator.models.model import ObjectModel
+from xrayfeed.generator.rendering import Renderer
 from xrayfeed.generator.scenes.sampler import Sampler
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 from xrayfeed.protocol.schema.sources import ModelSource
-
-if TYPE_CHECKING:
-    from xrayfeed.generator.source import Renderer
 
 # In the box of a mesh that has no voxel_mm.
 _PRODUCT_VOXELS, _CONTAMINANT_VOXELS = 2**25, 2**19
@@ -20,7 +18,7 @@ _PRODUCT_VOXELS, _CONTAMINANT_VOXELS = 2**25, 2**19
 
 def prepare(
     recipe: RadiographRecipe, model_files: Mapping[str, bytes], gpu: int | None, threads: int
-) -> tuple[Sampler, "Renderer"]:
+) -> tuple[Sampler, Renderer]:
     sampler = Sampler(recipe, load_models(recipe, model_files))
     if gpu is None:
         return sampler, CpuRadiographs(recipe, sampler.library.voxels, sampler.mu_per_mm, threads)
@@ -39,6 +37,7 @@ def load_models(recipe: RadiographRecipe, files: Mapping[str, bytes]) -> Iterato
 
 
 def _load(source: ModelSource, files: Mapping[str, bytes], voxels: int, key: str) -> ObjectModel:
+    interruption.check()
     if source.builtin:
         return builtin_model(source.builtin, source.variant, source.binning)
     data = files[str(source.sha256)]

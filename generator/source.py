@@ -1,18 +1,34 @@
 """Tuples as a pure function of recipe, seed and index: a sampler draws, and a renderer renders."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from xrayfeed.generator.devices import choose_devices, describe, gpu_index
 from xrayfeed.generator.jit import core_count
-from xrayfeed.protocol.errors import DeviceError
+from xrayfeed.generator.rendering import Renderer, Wait, nothing_to_wait_for
+from xrayfeed.protocol.errors import DeviceError, InputError, OutOfMemoryError
 from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.layout import Array, Batch, check_range
+from xrayfeed.protocol.layout import (
+    MAX_BATCH_TUPLES,
+    Array,
+    Batch,
+    check_range,
+    empty_batch,
+    layout,
+    rows_of,
+)
 from xrayfeed.protocol.loading import RecipeLike
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 
 if TYPE_CHECKING:
-    from xrayfeed.generator.kernels.cuda import GpuRenderer
+    from xrayfeed.generator.kernels.gpu_renderer import GpuRenderer
+
+# Another program may have freed its memory by then.
+_TRY_MORE_AFTER_S = 600.0
+
+_log = logging.getLogger("xrayfeed")
 
 
 class Sampler(Protocol):
@@ -20,33 +36,40 @@ class Sampler(Protocol):
         """Arrays with one row for each index, drawn on the CPU."""
 
 
-class Renderer(Protocol):
-    def render(self, drawn: Sequence[Array]) -> Batch: ...
+def prepare(job: Job, gpu: int | None, threads: int) -> tuple[Sampler, Renderer, int]:
+    """And the size of the models in bytes."""
+    # Each kind takes time to import.
+    if isinstance(job.recipe, TomogramRecipe):
+        from xrayfeed.generator import tomograms
+
+        return *tomograms.prepare(job.recipe, gpu, threads), 0
+    from xrayfeed.generator import radiographs
+
+    sampler, renderer = radiographs.prepare(job.recipe, job.model_files, gpu, threads)
+    return sampler, renderer, sampler.library.voxels.nbytes
 
 
 class TupleSource:
-    """Makes tuples in this process, on one device. Use it from one thread at a time."""
+    """Makes tuples in this process, on one device. Use it from one thread at a time.
+
+    A GPU must first pass `self_test.require`. What does not fit in memory is made in parts.
+    """
 
     def __init__(self, job: Job | RecipeLike, device: str = "auto", threads: int = 0) -> None:
         job = job if isinstance(job, Job) else Job.load(job)
         threads = threads or core_count()
         self.recipe = job.recipe
-        self.device = choose_devices(device)[0]
+        self.device = choose_devices(device, for_this_process=True)[0]
         self.description = describe(self.device, threads)
         gpu = None if self.device == "cpu" else gpu_index(self.device)
-        self.sampler: Sampler
-        self.renderer: Renderer
-        self.model_bytes = 0
-        # Each kind takes time to import.
-        if isinstance(job.recipe, TomogramRecipe):
-            from xrayfeed.generator import tomograms
+        self.sampler, self.renderer, self.model_bytes = prepare(job, gpu, threads)
+        # All the time that has gone into drawing scenes.
+        self.sample_s = 0.0
+        self._fitting_tuples, self._fitted_s = MAX_BATCH_TUPLES, 0.0
+        if gpu is not None:
+            from xrayfeed.generator import self_test
 
-            self.sampler, self.renderer = tomograms.prepare(job.recipe, gpu, threads)
-        else:
-            from xrayfeed.generator import radiographs
-
-            sampler, self.renderer = radiographs.prepare(job.recipe, job.model_files, gpu, threads)
-            self.sampler, self.model_bytes = sampler, sampler.library.voxels.nbytes
+            self_test.require(self.recipe, gpu)
 
     @property
     def gpu_renderer(self) -> "GpuRenderer":
@@ -57,12 +80,74 @@ class TupleSource:
     def generate(self, seed: int, start: int, count: int) -> Batch:
         """The tuples of `count` indices from `start`, as new NumPy arrays."""
         check_range(self.recipe, seed, start, count)
-        return self.renderer.render(self.sampler.sample(seed, start, count))
+        batch = empty_batch(self.recipe, count)
+        self.begin(seed, start, batch)()
+        return batch
+
+    def begin(self, seed: int, start: int, batch: Batch) -> Wait:
+        """Start to fill arrays like `empty_batch`'s, for indices that have passed `check_range`."""
+        wait = nothing_to_wait_for
+
+        def render(drawn: Sequence[Array], rows: slice) -> None:
+            nonlocal wait
+            wait = self.renderer.begin(drawn, rows_of(batch, rows))
+
+        try:
+            self._in_parts(seed, start, len(batch["image"]), render)
+        except BaseException:
+            # The caller frees the batch next, and a GPU may still be writing to it.
+            wait()
+            raise
+        return wait
 
     def generate_into(
         self, seed: int, start: int, count: int, outputs: Mapping[str, object], stream_handle: int
     ) -> None:
         """Queue the same on a CUDA stream, into GPU arrays shaped as the recipe's `layout` says."""
         check_range(self.recipe, seed, start, count)
-        drawn = self.sampler.sample(seed, start, count)
-        self.gpu_renderer.render_into(drawn, outputs, stream_handle)
+        renderer = self.gpu_renderer
+        from xrayfeed.generator.kernels.cuda import DeviceArray
+
+        arrays = {name: DeviceArray.of(each) for name, each in outputs.items()}
+        expected = {name: ((count, *f.shape), f.dtype) for name, f in layout(self.recipe).items()}
+        if {name: (each.shape, each.dtype) for name, each in arrays.items()} != expected:
+            raise InputError(f"the outputs must have these shapes and types: {expected}")
+
+        def render(drawn: Sequence[Array], rows: slice) -> None:
+            renderer.render_into(drawn, {n: a[rows] for n, a in arrays.items()}, stream_handle)
+
+        self._in_parts(seed, start, count, render)
+
+    def _in_parts(
+        self, seed: int, start: int, count: int, render: Callable[[Sequence[Array], slice], None]
+    ) -> None:
+        if self._fitting_tuples < count and time.monotonic() > self._fitted_s + _TRY_MORE_AFTER_S:
+            self._fitting_tuples, self._fitted_s = 2 * self._fitting_tuples, time.monotonic()
+        first, has_freed_all = 0, False
+        while size := min(self._fitting_tuples, count - first):
+            try:
+                began_s = time.monotonic()
+                drawn = self.sampler.sample(seed, start + first, size)
+                self.sample_s += time.monotonic() - began_s
+                render(drawn, slice(first, first + size))
+                first, has_freed_all = first + size, False
+                continue
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if size == 1 and has_freed_all:
+                    raise OutOfMemoryError(
+                        f"not even one tuple fits in the memory of {self.description} ({error}); "
+                        "stop other programs there, use fewer workers, or make the images smaller"
+                    ) from None
+            # Outside the handler, whose traceback holds the arrays of the failed attempt.
+            self.renderer.release()
+            self._fitting_tuples, self._fitted_s = max(size // 2, 1), time.monotonic()
+            has_freed_all = True
+            _log.info("out of memory; making %d tuples at a time", self._fitting_tuples)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # CuPy raises a MemoryError. The CUDA driver and cuFFT say it only in their codes' names.
+    names = ("OUT_OF_MEMORY", "ALLOC_FAILED", "cudaErrorMemoryAllocation")
+    return isinstance(error, MemoryError) or any(name in str(error) for name in names)

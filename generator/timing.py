@@ -9,9 +9,11 @@ from functools import partial
 from typing import Any
 
 from xrayfeed.generator.service.pool import Pool
+from xrayfeed.generator.service.replies import ReplyMemory
 from xrayfeed.generator.source import TupleSource
+from xrayfeed.protocol.buffers import batch_allocator
 from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.layout import check_range, empty_batch
+from xrayfeed.protocol.layout import check_range, layout
 from xrayfeed.protocol.wire.client import Client, devices_of
 from xrayfeed.protocol.wire.keys import Key
 
@@ -46,7 +48,8 @@ def time_in_process(job: Job, device: str, batch_size: int, seconds: float) -> d
     if source.device == "cpu":
         on_device, finish = source.renderer.render, lambda: None
     else:
-        on_device, finish = source.gpu_renderer.render_on_device, source.gpu_renderer.wait
+        on_device = partial(source.gpu_renderer.render_on_device, names=list(layout(job.recipe)))
+        finish = source.gpu_renderer.wait
 
     def sample() -> Sequence[Any]:
         return source.sampler.sample(0, next(starts), batch_size)
@@ -58,7 +61,8 @@ def time_in_process(job: Job, device: str, batch_size: int, seconds: float) -> d
         _RENDER: partial(on_device, drawn),
     }
     if source.device != "cpu":
-        stages[_RENDER_AND_COPY] = partial(source.renderer.render, drawn)
+        memory, _ = ReplyMemory(source.device).batch(layout(job.recipe), batch_size, None)
+        stages[_RENDER_AND_COPY] = lambda: source.renderer.begin(drawn, memory)()
     alone_us = {
         name: 1e6 / batch_size / calls_per_s(stage, seconds / 5, finish)
         for name, stage in stages.items()
@@ -78,7 +82,7 @@ def time_service(
     """The rate through ZeroMQ into host memory, and where the workers' time went."""
     client = Client(job, 0, endpoints, key=key)
     ranges = ((start, batch_size) for start in itertools.count(0, batch_size))
-    with closing(client.fetch(ranges, partial(empty_batch, job.recipe))) as batches:
+    with closing(client.fetch(ranges, batch_allocator(job.recipe))) as batches:
         next(batches)
         end_s = time.monotonic() + _MOST_LOADING_S
         while len(client.tally.tuples_by_worker) < client.tally.listed and time.monotonic() < end_s:

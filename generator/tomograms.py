@@ -1,18 +1,12 @@
 """The sampler and the renderer of a tomogram recipe."""
 
-from typing import TYPE_CHECKING
-
 from xrayfeed.generator.ct.cpu import CpuTomograms
 from xrayfeed.generator.ct.sampler import SliceSampler
+from xrayfeed.generator.rendering import Renderer
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 
-if TYPE_CHECKING:
-    from xrayfeed.generator.source import Renderer
 
-
-def prepare(
-    recipe: TomogramRecipe, gpu: int | None, threads: int
-) -> tuple[SliceSampler, "Renderer"]:
+def prepare(recipe: TomogramRecipe, gpu: int | None, threads: int) -> tuple[SliceSampler, Renderer]:
     sampler = SliceSampler(recipe)
     if gpu is None:
         return sampler, CpuTomograms(recipe, sampler.mu_per_mm, threads)

@@ -19,8 +19,16 @@ class DeviceError(XrayfeedError, RuntimeError):
     """A GPU that was asked for, or is present, cannot be used."""
 
 
+class OutOfMemoryError(DeviceError, MemoryError):
+    """Not even one tuple fits in a device's memory."""
+
+
 class WireError(XrayfeedError, RuntimeError):
     """A peer sent something unusable, reported an error or is gone."""
+
+
+class MixedCodeError(WireError):
+    """Two generators behind one stream make different tuples."""
 
 
 class StreamTimeoutError(XrayfeedError, TimeoutError):

@@ -2,6 +2,8 @@
 
 import math
 import operator
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ INDEX_END = 2**63
 
 MAX_BATCH_TUPLES = 2**15
 MAX_BATCH_BYTES = 2**32
+ALIGNMENT_BYTES = 256
 
 # These have a row for each defect. `kinds` comes with any of them, and is -1 in unused rows.
 PER_DEFECT = ("instances", "boxes", "visibility", "size_mm", "kinds")
@@ -82,6 +85,15 @@ def empty_batch(recipe: Recipe, count: int) -> Batch:
     return {
         name: np.empty((count, *field.shape), field.dtype) for name, field in layout(recipe).items()
     }
+
+
+def rows_of(batch: Batch, rows: slice) -> Batch:
+    return {name: array[rows] for name, array in batch.items()}
+
+
+def packed_offsets(sizes_bytes: Iterable[int]) -> list[int]:
+    """Where each of these arrays starts if they share one buffer, and that buffer's size."""
+    return [0, *accumulate(-(-size // ALIGNMENT_BYTES) * ALIGNMENT_BYTES for size in sizes_bytes)]
 
 
 def check_range(recipe: Recipe, seed: int, start: int, count: int) -> None:

@@ -1,10 +1,13 @@
+import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
+from support.commands import command
 from xrayfeed.generator.devices import gpu_count
 from xrayfeed.generator.models.model import Material, ObjectModel
 from xrayfeed.generator.service.pool import Pool
@@ -14,17 +17,73 @@ from xrayfeed.protocol.loading import parse_recipe
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+# An offline GPU machine may lack these, which are large.
+LEFT_OUT = [name for name in ("spekpy", "SimpleITK", "ray", "astra") if not find_spec(name)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
-@pytest.fixture
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker(pytest.mark.gpu)
+
+
+def skipped_for_a_missing_package(report, path):
+    for name in LEFT_OUT if report.failed else ():
+        if f"No module named '{name}'" in str(report.longrepr):
+            report.outcome, report.longrepr = "skipped", (str(path), 0, f"{name} is not installed")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return skipped_for_a_missing_package((yield), collector.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skipped_for_a_missing_package((yield), item.path)
+
+
+@pytest.fixture(scope="session")
 def gpu():
     if not gpu_count():
         pytest.skip("there is no GPU")
     return "cuda:0"
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(scope="session")
+def real_gpu(gpu):
+    """For PyTorch and ASTRA, which an emulated one does not serve."""
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
+    return gpu
+
+
+@pytest.fixture(params=DEVICES)
 def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture(params=DEVICES)
+def torch_device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("real_gpu")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a command in this process, which saves importing PyTorch for each."""
+
+    def call(*arguments, fails=False):
+        monkeypatch.chdir(tmp_path)
+        code, printed, complaints = command(*arguments, "--json")
+        assert bool(code) == fails and "Traceback" not in complaints, complaints
+        return complaints if fails else json.loads(printed)
+
+    return call
 
 
 @pytest.fixture

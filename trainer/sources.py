@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from xrayfeed.protocol.buffers import batch_allocator
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.layout import check_range, layout
+from xrayfeed.protocol.layout import Batch, check_range, layout
 from xrayfeed.protocol.wire.client import Client
 from xrayfeed.protocol.wire.keys import KeyPath, find_key
 
@@ -29,6 +30,10 @@ def _empty(job: Job, count: int, **where: Any) -> Tensors:
     }
 
 
+def _tensors(batch: Batch) -> Tensors:
+    return {name: torch.from_numpy(array) for name, array in batch.items()}
+
+
 def landing_device(wanted: torch.device | str) -> torch.device:
     try:
         device = torch.device(wanted)
@@ -41,7 +46,13 @@ def landing_device(wanted: torch.device | str) -> torch.device:
             f"{device} was asked for, but PyTorch sees {torch.cuda.device_count()} GPUs; "
             "check nvidia-smi and that PyTorch was built with CUDA, or ask for cpu"
         )
-    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+    try:
+        return torch.ones(1, device=device).add_(1).device
+    except RuntimeError as error:
+        raise DeviceError(
+            f"PyTorch {torch.__version__} cannot use {device} ({str(error).splitlines()[0]}); "
+            "an older card or driver needs a build of PyTorch for CUDA 12, or ask for cpu"
+        ) from None
 
 
 def training_device(wanted: str) -> torch.device:
@@ -61,12 +72,14 @@ def training_device(wanted: str) -> torch.device:
     return landing_device(listed[rank])
 
 
-def _generator_devices(landing: torch.device) -> list[str]:
+def _generator_devices(landing: torch.device, for_this_process: bool) -> list[str]:
     """Generators share the GPU that batches land on, so that each rank keeps to its own."""
-    from xrayfeed.generator.devices import choose_devices
+    from xrayfeed.generator.devices import choose_devices, log_choice
 
-    devices = choose_devices()
-    return [str(landing)] if str(landing) in devices else devices
+    devices = choose_devices(for_this_process=for_this_process)
+    devices = [str(landing)] if str(landing) in devices else devices
+    log_choice(devices[:1] if for_this_process else devices)
+    return devices
 
 
 class Remote:
@@ -86,7 +99,8 @@ class Remote:
         if endpoints is None:
             from xrayfeed.generator.service import pool
 
-            self.pool = pool.Pool(workers or pool.DEFAULT_WORKERS, _generator_devices(device))
+            devices = _generator_devices(device, for_this_process=False)
+            self.pool = pool.Pool(workers or pool.DEFAULT_WORKERS, devices)
             self._client = Client(job, seed, [self.pool.endpoint], timeout_s)
         else:
             self._client = Client(job, seed, endpoints, timeout_s, find_key(key))
@@ -94,11 +108,12 @@ class Remote:
         self.tuples_by_worker = self._client.tally.tuples_by_worker
 
     def batches(self, ranges: Ranges) -> Batches:
-        # Frames go straight into pinned memory, from where the GPU fetches them on its own.
-        pinned = self._device.type == "cuda"
-        return self._client.fetch(
-            ranges, lambda count: _empty(self._client.job, count, pin_memory=pinned)
-        )
+        job = self._client.job
+        if self._device.type == "cuda":
+            # Tuples go straight into pinned memory, from where the GPU fetches them on its own.
+            return self._client.fetch(ranges, lambda count: _empty(job, count, pin_memory=True))
+        allocate = batch_allocator(job.recipe)
+        return self._client.fetch(ranges, lambda count: _tensors(allocate(count)))
 
     def close(self) -> None:
         if self.pool:
@@ -117,7 +132,7 @@ class Local:
         self.tuples_by_worker: Counter[str] = Counter()
 
     def batches(self, ranges: Ranges) -> Batches:
-        source = self._source()
+        source, allocate = self._source(), batch_allocator(self._job.recipe)
         for start, count in ranges:
             check_range(self._job.recipe, self._seed, start, count)
             if source.device != "cpu" and source.device == str(self._device):
@@ -125,8 +140,8 @@ class Local:
                 handle = torch.cuda.current_stream(self._device).cuda_stream
                 source.generate_into(self._seed, start, count, batch, handle)
             else:
-                arrays = source.generate(self._seed, start, count)
-                batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+                source.begin(self._seed, start, arrays := allocate(count))()
+                batch = _tensors(arrays)
             self.tuples_by_worker[f"this process on {source.description}"] += count
             yield start, batch
 
@@ -137,7 +152,8 @@ class Local:
         from xrayfeed.generator.source import TupleSource
 
         if self._made is None:
-            self._made = TupleSource(self._job, _generator_devices(self._device)[0])
+            devices = _generator_devices(self._device, for_this_process=True)
+            self._made = TupleSource(self._job, devices[0])
         return self._made
 
     def __getstate__(self) -> dict[str, Any]:

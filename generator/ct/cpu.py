@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from xrayfeed.generator import interruption
 from xrayfeed.generator.ct.backprojection import (
     add_group,
     load_lanes,
@@ -15,18 +16,22 @@ from xrayfeed.generator.ct.backprojection import (
     point_of,
     store_lanes,
 )
-from xrayfeed.generator.ct.filters import Arrays
 from xrayfeed.generator.ct.labels import finish_row
-from xrayfeed.generator.ct.pipeline import Pipeline
+from xrayfeed.generator.ct.pipeline import Pipeline, view_directions
 from xrayfeed.generator.ct.projection import read_row, transmit_tile
 from xrayfeed.generator.ct.records import Drawn
-from xrayfeed.generator.jit import entry, packed_entry, u64
+from xrayfeed.generator.ct.steps import STEPS, Step
+from xrayfeed.generator.jit import entry, packed_entry, u64, with_step
 from xrayfeed.generator.kernels.team import Team
-from xrayfeed.protocol.layout import Array, Batch, empty_batch
+from xrayfeed.generator.rendering import Wait, nothing_to_wait_for
+from xrayfeed.generator.threads import share_out
+from xrayfeed.protocol.layout import Array, Batch, rows_of
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 
 # This many groups' columns under a band of this many rows stay in the first cache.
 _GROUPS_AT_ONCE, _BAND_ROWS = 64, 8
+# Each copy of the loop has its own.
+step: Step
 
 
 @entry
@@ -81,37 +86,57 @@ def _finish_rows(drawn: Any, sums: Array, tallies: Array, outputs: Any, views: i
         finish_row(Team(0, 1), drawn, sums, tallies, outputs, views, 0, row)
 
 
+def _rows(given: Any, grid: tuple[int, ...]) -> None:
+    for channel in range(grid[1]):
+        for view in range(grid[2]):
+            step(Team(0, 1), given, 0, channel, view)  # noqa: F821
+
+
+_LOOPS = {each: entry(with_step(_rows, each)) for each in STEPS}
+
+
 class CpuTomograms(Pipeline):
-    on, lanes_last = Arrays(np, scipy.fft), True
+    fft, lanes_last = scipy.fft, True
     _read, _pack = staticmethod(_read_rows), staticmethod(_pack_groups)
     _finish = staticmethod(_finish_rows)
 
     def __init__(self, recipe: TomogramRecipe, mu_per_mm: Array, threads: int) -> None:
-        super().__init__(recipe)
-        self._mu_per_mm, self._threads = mu_per_mm, threads
+        self._recipe, self._threads = recipe, threads
+        self._constants = mu_per_mm, *view_directions(recipe.scanner.views)
 
-    def render(self, drawn: Sequence[Array]) -> Batch:
-        batch = empty_batch(self._recipe, len(drawn[0]))
-        unwanted = {"fractions": batch["image"][:0]}
+    def begin(self, drawn: Sequence[Array], batch: Batch) -> Wait:
+        outputs = {"fractions": batch["image"][:0]} | batch
 
         def run(item: int) -> None:
-            one = Drawn(*(array[item : item + 1] for array in drawn))
-            outputs = unwanted | {name: array[item : item + 1] for name, array in batch.items()}
-            self.render_some(one, one, outputs, int(one.slices["width"][0]))
+            some = slice(item, item + 1)
+            one = Drawn(*(array[some] for array in drawn))
+            columns = int(one.slices["width"][0])
+            self.render_some(self.inputs(one, columns), rows_of(outputs, some), columns)
 
         with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(run, range(len(drawn[0]))))
-        return batch
+            share_out(run, range(len(drawn[0])), pool, self._threads)
+        return nothing_to_wait_for
 
-    def _transmit(self, drawn: Any, seen: tuple[Array, Array], signals: Array) -> None:
+    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
+        return self._rows(shape)
+
+    def _rows(self, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, np.float32)
+
+    def _each(self, step: Step, grid: tuple[int, ...], given: tuple[Array, ...]) -> None:
+        _LOOPS[step](given, grid)
+
+    def _transmit(self, drawn: Any, seen: tuple[Array, ...], signals: Array) -> None:
         # A tuple's length is known to the compiler, which so unrolls the loops over materials.
-        counted = (0,) * self._mu_per_mm.shape[-1]
+        counted = (0,) * self._constants[0].shape[-1]
         work = np.empty((len(counted) + 2, signals.shape[-1]), np.float32)
-        _transmit_views(self._mu_per_mm, drawn, seen, counted, work, signals)
+        _transmit_views(self._constants[0], drawn, seen, counted, work, signals)
 
     def _gather(self, slices: Array, packed: Array, directions: Array, sums: Array) -> None:
         hits = tuple(np.empty(_GROUPS_AT_ONCE, dtype) for dtype in ("u4", "f4", "f4"))
+        sums.fill(0)
         for groups, target in zip(packed[0], sums[0], strict=True):
             for first in range(0, len(groups), _GROUPS_AT_ONCE):
+                interruption.check()
                 some = slice(first, first + _GROUPS_AT_ONCE)
                 _gather_groups(slices[0], groups[some], directions[:, some].copy(), hits, target)

@@ -1,7 +1,6 @@
-"""Filters along the rows of a sinogram, in NumPy and SciPy or in CuPy."""
+"""The frequency responses of filters along the rows of a sinogram."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -9,14 +8,8 @@ import scipy.fft
 from xrayfeed.protocol.layout import Array
 
 # A Gaussian is taken to end this many standard deviations out.
-_GAUSSIAN_REACH = 4.5
-
-
-class Arrays(NamedTuple):
-    """A device's counterparts of `numpy` and `scipy.fft`."""
-
-    xp: Any
-    fft: Any
+GAUSSIAN_REACH = 4.5
+_NEARLY_ZERO = np.float32(1e-10)
 
 
 def padded_length(columns: int, reach_columns: float) -> int:
@@ -28,36 +21,24 @@ def directions(angles_rad: Array) -> Array:
     return np.stack([np.cos(angles_rad), np.sin(angles_rad)], dtype=np.float32)
 
 
-def ramp_filtered(
-    on: Arrays, rows: Array, gain: Array, box_columns: Array, shift_columns: Array | None = None
-) -> Array:
-    """Ram-Lak's filter, times a gain and averaged over a box, for each item of padded rows.
+def ramp_responses(length: int, gain: Array, box_columns: Array) -> Array:
+    """(item, frequency): Ram-Lak's filter, times a gain and averaged over a box.
 
-    With a shift, each column gets the value from that far to its right.
+    Like the Gaussian's, they include the 1 / length of the inverse transform.
     """
-    length, xp = rows.shape[-1], on.xp
-    ramp, frequencies = xp.asarray(_ramp(length))
-    gain, box_columns = xp.asarray(np.array([gain, box_columns], np.float32))[..., None]
-    responses = gain * ramp * xp.sinc(box_columns * frequencies)
-    if shift_columns is not None and shift_columns.any():
-        turns = xp.asarray(shift_columns.astype(np.float32))[:, None] * frequencies
-        responses = responses * xp.exp(2j * np.pi * turns)
-    return _convolved(on, rows, responses, length)
+    ramp, frequencies = _ramp(length)
+    # The box is sin(x) / x, in few passes over the table. Neither factor of x may be 0.
+    frequencies = np.maximum(frequencies, _NEARLY_ZERO)
+    boxes = np.maximum(np.pi * box_columns, _NEARLY_ZERO).astype(np.float32)[:, None]
+    responses: Array = np.sin(boxes * frequencies)
+    responses *= ramp / frequencies
+    responses *= (gain[:, None] / length / boxes).astype(np.float32)
+    return responses
 
 
-def blurred(on: Arrays, rows: Array, sigma_columns: Array, widest_columns: float) -> Array:
-    """Each item's rows under its Gaussian, with zeros beyond their ends."""
-    length, xp = padded_length(rows.shape[-1], _GAUSSIAN_REACH * widest_columns), on.xp
-    turns = xp.asarray(sigma_columns)[:, None] * xp.asarray(_ramp(length)[1])
-    return _convolved(on, rows, xp.exp(-2 * np.pi**2 * turns**2), length)[..., : rows.shape[-1]]
-
-
-def _convolved(on: Arrays, rows: Array, responses: Array, length: int) -> Array:
-    spectrum = on.fft.rfft(rows, length)
-    # Scaled here, which saves the inverse a pass.
-    spectrum *= (responses / length)[:, None, None]
-    filtered: Array = on.fft.irfft(spectrum, length, norm="forward", overwrite_x=True)
-    return filtered
+def gaussian_responses(length: int, sigma_columns: Array) -> Array:
+    turns = sigma_columns[:, None] * _ramp(length)[1]
+    return np.asarray(np.exp(-2 * np.pi**2 * turns**2) / length)
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,7 @@
 """Launches the tomogram kernels on CUDA, with CuPy for the transforms between them."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import cupy
@@ -9,21 +10,21 @@ import numpy as np
 
 from xrayfeed.generator.ct.backprojection import (
     add_group,
-    load_lanes,
     locate,
     pack_group,
     point_of,
     store_lanes,
 )
-from xrayfeed.generator.ct.filters import Arrays
 from xrayfeed.generator.ct.labels import finish_row
-from xrayfeed.generator.ct.pipeline import Pipeline
+from xrayfeed.generator.ct.pipeline import Inputs, Pipeline, view_directions
 from xrayfeed.generator.ct.projection import read_row, transmit_tile
 from xrayfeed.generator.ct.records import Drawn
-from xrayfeed.generator.jit import u32, u64
-from xrayfeed.generator.kernels.cuda import DeviceArray, GpuRenderer, cuda, kernel, launch
+from xrayfeed.generator.ct.steps import STEPS, Step
+from xrayfeed.generator.jit import f32, u32, u64, with_step
+from xrayfeed.generator.kernels.cuda import DeviceArray, cuda, kernel, memory_bytes, stream_of
+from xrayfeed.generator.kernels.gpu_renderer import GpuRenderer, Outputs
 from xrayfeed.generator.kernels.team import Team
-from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.layout import Array, rows_of
 from xrayfeed.protocol.schema.tomograms import MAX_PHANTOM_MATERIALS, TomogramRecipe
 
 _TEAM = 128
@@ -31,10 +32,14 @@ _TEAM = 128
 _TILE = 4 * _TEAM
 _WORK_SHAPE = MAX_PHANTOM_MATERIALS + 2, _TILE
 # A warp covers 8 x 4 pixels, whose columns in any view lie close together.
-_BLOCK_COLUMNS, _BLOCK_ROWS = 8, 16
-# Tuples are made a few at a time, within about this much memory.
-_WORKING_BYTES = 2**31
-_BYTES_PER_READING, _BYTES_PER_SEEN_VERTEX, _BYTES_PER_PIXEL = 56, 24, 32
+_GATHER_BLOCK = 8, 16
+# In the small steps, a warp takes a row.
+_WARP, _ROWS_PER_BLOCK = 32, 4
+# Tuples are made a few at a time, within about this much memory and this share of the GPU's.
+_WORKING_BYTES, _WORKING_SHARE, _MOST_IN_A_CHUNK = 3 * 2**30, 1 / 16, 256
+_BYTES_PER_READING, _BYTES_PER_SEEN_VERTEX, _BYTES_PER_PIXEL = 40, 8, 16
+# Each copy of the kernel has its own.
+step: Step
 
 
 @kernel
@@ -64,13 +69,14 @@ def pack_kernel(filtered: Array, packed: Array) -> None:
 
 @kernel
 def gather_kernel(slices: Array, packed: Array, directions: Array, sums: Array) -> None:
-    column = u32(cuda.blockIdx.x * _BLOCK_COLUMNS + cuda.threadIdx.x)
-    row = u32(cuda.blockIdx.y * _BLOCK_ROWS + cuda.threadIdx.y)
+    x, y = cuda.grid(2)
+    column, row = u32(x), u32(y)
     item, pair = cuda.blockIdx.z // packed.shape[1], cuda.blockIdx.z % packed.shape[1]
     point = point_of(slices[item], sums.shape[2], row, column)
-    if max(row, column) < sums.shape[2] and point.seen:
-        groups, total = packed[item, pair], load_lanes(sums[item, pair, row, column])
-        for group in range(len(groups)):
+    if max(row, column) < sums.shape[2]:
+        groups, zero = packed[item, pair], f32(0)
+        total = zero, zero, zero, zero, zero, zero, zero, zero
+        for group in range(len(groups) if point.seen else 0):
             total = add_group(total, groups[u64(group)], locate(point, directions, group), False)
         store_lanes(sums[item, pair, row, column], total)
 
@@ -81,24 +87,32 @@ def finish_kernel(drawn: Any, sums: Array, tallies: Array, outputs: Any, views: 
     finish_row(team, drawn, sums, tallies, outputs, views, cuda.blockIdx.y, cuda.blockIdx.x)
 
 
+def _rows(given: Any, views: int) -> None:
+    view = cuda.blockIdx.x * _ROWS_PER_BLOCK + cuda.threadIdx.y
+    if view < views:
+        team = Team(cuda.threadIdx.x, _WARP)
+        step(team, given, cuda.blockIdx.z, cuda.blockIdx.y, view)  # noqa: F821
+
+
+KERNELS = {each: kernel(with_step(_rows, each)) for each in STEPS}
+
+
 class GpuTomograms(GpuRenderer, Pipeline):
-    on, lanes_last = Arrays(cupy, cupyx.scipy.fft), False
+    fft, lanes_last = cupyx.scipy.fft, False
 
-    def __init__(self, recipe: TomogramRecipe, index: int, mu_per_mm: Array) -> None:
-        GpuRenderer.__init__(self, recipe, index, mu_per_mm)
-        Pipeline.__init__(self, recipe)
-        self._index = index
+    def __init__(self, recipe: TomogramRecipe, gpu: int, mu_per_mm: Array) -> None:
+        super().__init__(recipe, gpu, mu_per_mm, *view_directions(recipe.scanner.views))
+        self._working_bytes = min(_WORKING_BYTES, int(_WORKING_SHARE * memory_bytes(gpu)[1]))
 
-    def _queue(self, drawn: Sequence[Array], outputs: dict[str, DeviceArray]) -> None:
-        with cupy.cuda.Device(self._index), cupy.cuda.Stream.from_external(self._stream):
-            for some in self._chunks(Drawn(*drawn)):
-                host = Drawn(*(array[some] for array in drawn))
-                records = self._upload("slices", host.slices), self._upload("beams", host.beams)
-                # These change shape from batch to batch, which CuPy's pool takes without waiting.
-                there = Drawn(*records, *(cupy.asarray(array) for array in host[2:]))
-                wanted = {name: each[some] if len(each) else each for name, each in outputs.items()}
-                # The full width for all, so that cuFFT needs few plans.
-                self.render_some(host, there, wanted, self._recipe.scanner.columns)
+    def _queue(self, drawn: Sequence[Array], outputs: Outputs) -> None:
+        # The full width for all, so that cuFFT needs few plans.
+        host, columns = Drawn(*drawn), self._recipe.scanner.columns
+        there: Any = self._upload(self.inputs(host, columns))
+        wanted: Any = outputs
+        with cupy.cuda.Device(self._gpu), _cupy_stream(self._gpu, self._stream):
+            for some in self._chunks(host):
+                given = Inputs(*(array[some] for array in there))
+                self.render_some(given, rows_of(wanted, some), columns)
 
     def _chunks(self, drawn: Drawn) -> Iterator[slice]:
         """Of sizes that are powers of two, again so that cuFFT needs few plans."""
@@ -108,43 +122,54 @@ class GpuTomograms(GpuRenderer, Pipeline):
         per_view += _BYTES_PER_SEEN_VERTEX * drawn.vertices_mm[0, ..., 0].size
         per_tuple = per_view * scanner.views
         per_tuple += _BYTES_PER_PIXEL * recipe.channels * recipe.reconstruction.pixels**2
-        first, most = 0, min(max(_WORKING_BYTES // per_tuple, 1), 64)
+        first, most = 0, min(max(self._working_bytes // per_tuple, 1), _MOST_IN_A_CHUNK)
         while left := len(drawn.slices) - first:
             size = 2 ** (min(left, most).bit_length() - 1)
             yield slice(first, first + size)
             first += size
 
-    def _run(self, compiled: Any, grid: Any, block: Any, *arguments: Any) -> None:
-        launch(compiled, grid, block, self._stream, *map(_for_numba, arguments))
+    def _padded_length(self, columns: int, reach_columns: float) -> int:
+        """cuFFT is fastest at powers of two."""
+        return 1 << (columns + int(reach_columns)).bit_length()
 
-    def _transmit(self, drawn: Any, seen: tuple[Array, Array], signals: Array) -> None:
-        [mu_per_mm], (_, items, _, views, columns) = self._constants, signals.shape
-        grid, counted = (-(-columns // _TILE), views, items), (0,) * mu_per_mm.shape[1]
-        self._run(transmit_kernel, grid, _TEAM, mu_per_mm, drawn, seen, counted, signals)
+    def _rows(self, shape: tuple[int, ...]) -> Array:
+        rows: Array = cupy.empty(shape, np.float32)
+        return rows
+
+    def _each(self, step: Step, grid: tuple[int, ...], given: tuple[Array, ...]) -> None:
+        arrays = tuple(map(_device_array, given))
+        blocks = -(-grid[2] // _ROWS_PER_BLOCK), grid[1], grid[0]
+        self._launch(KERNELS[step], blocks, (_WARP, _ROWS_PER_BLOCK), arrays, grid[2])
+
+    def _transmit(self, drawn: Any, seen: tuple[Array, ...], signals: Array) -> None:
+        mu_per_mm, (_, items, _, views, columns) = self._constants[0], signals.shape
+        blocks, counted = (-(-columns // _TILE), views, items), (0,) * mu_per_mm.shape[1]
+        self._launch(transmit_kernel, blocks, [_TEAM], mu_per_mm, drawn, seen, counted, signals)
 
     def _read(
         self, slices: Array, beams: Array, signals: Array, rows: Array, tallies: Array
     ) -> None:
-        self._run(read_kernel, rows.shape[2::-1], _TEAM, slices, beams, signals, rows, tallies)
+        arguments = slices, beams, signals, DeviceArray.of(rows), tallies
+        self._launch(read_kernel, rows.shape[2::-1], [_TEAM], *arguments)
 
     def _pack(self, filtered: Array, packed: Array) -> None:
-        self._run(pack_kernel, packed.shape[2::-1], _TEAM, filtered, packed)
+        self._launch(pack_kernel, packed.shape[2::-1], [_TEAM], DeviceArray.of(filtered), packed)
 
     def _gather(self, slices: Array, packed: Array, directions: Array, sums: Array) -> None:
         items, pairs, pixels = sums.shape[:3]
-        grid = -(-pixels // _BLOCK_COLUMNS), -(-pixels // _BLOCK_ROWS), items * pairs
-        block = _BLOCK_COLUMNS, _BLOCK_ROWS
-        self._run(gather_kernel, grid, block, slices, packed, directions, sums)
+        blocks = -(-pixels // _GATHER_BLOCK[0]), -(-pixels // _GATHER_BLOCK[1]), items * pairs
+        self._launch(gather_kernel, blocks, _GATHER_BLOCK, slices, packed, directions, sums)
 
     def _finish(self, drawn: Any, sums: Array, tallies: Array, outputs: Any, views: int) -> None:
-        grid = sums.shape[2], len(sums)
-        self._run(finish_kernel, grid, _TEAM, drawn, sums, tallies, outputs, views)
+        blocks = sums.shape[2], len(sums)
+        self._launch(finish_kernel, blocks, [_TEAM], drawn, sums, tallies, outputs, views)
 
 
-def _for_numba(argument: Any) -> Any:
-    """Left to itself, Numba would wait for CuPy's stream, which is its own."""
-    if isinstance(argument, tuple):
-        return tuple(map(_for_numba, argument))
-    if isinstance(argument, cupy.ndarray):
-        return cuda.as_cuda_array(argument, sync=False)
-    return argument
+def _device_array(array: Any) -> DeviceArray:
+    return array if isinstance(array, DeviceArray) else DeviceArray.of(array)
+
+
+@lru_cache(maxsize=64)
+def _cupy_stream(gpu: int, handle: int) -> Any:
+    """One object for each stream, since CuPy keeps its FFT plans by that object."""
+    return cupy.cuda.Stream.from_external(stream_of(gpu, handle))

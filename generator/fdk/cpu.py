@@ -7,8 +7,7 @@ import numpy as np
 import scipy.fft
 
 from xrayfeed.generator.ct.backprojection import between, sight, split
-from xrayfeed.generator.ct.filters import Arrays
-from xrayfeed.generator.fdk.pipeline import Fdk, Linearise
+from xrayfeed.generator.fdk.pipeline import Arrays, Fdk, Linearise
 from xrayfeed.generator.fdk.voxels import blended, point_of, row_of, rows_of
 from xrayfeed.generator.jit import core_count, entry, u32, u64
 from xrayfeed.generator.scans.geometry import Geometry

@@ -5,11 +5,10 @@ import cupyx.scipy.fft
 import numpy as np
 
 from xrayfeed.generator.ct.backprojection import LANES, sight, split
-from xrayfeed.generator.ct.filters import Arrays
-from xrayfeed.generator.fdk.pipeline import Fdk, Linearise
+from xrayfeed.generator.fdk.pipeline import Arrays, Fdk, Linearise
 from xrayfeed.generator.fdk.voxels import point_of, rows_of, voxel_value
 from xrayfeed.generator.jit import f32, u32, u64
-from xrayfeed.generator.kernels.cuda import cuda, kernel, launch
+from xrayfeed.generator.kernels.cuda import DeviceArray, cuda, kernel, launch, stream_of
 from xrayfeed.generator.scans.geometry import Geometry
 from xrayfeed.protocol.layout import Array
 
@@ -81,8 +80,10 @@ class GpuFdk(Fdk):
             -(-side // size)
             for side, size in zip(target.shape[::-1], (*_BLOCK, LANES), strict=True)
         ]
-        there = [cuda.as_cuda_array(array, sync=False) for array in arrays]
-        launch(add_kernel, tuple(blocks), _BLOCK, 0, cuda.to_device(grids), *there)
+        grid_bytes = cupy.asarray(grids.view(np.uint8))
+        records = DeviceArray(DeviceArray.of(grid_bytes).address, grids.shape, grids.dtype)
+        there = map(DeviceArray.of, arrays)
+        launch(add_kernel, blocks, _BLOCK, stream_of(self._index, 0), records, *there)
 
     def _close(self, target: Array, slab: Array) -> None:
         cupy.asnumpy(target, out=slab)

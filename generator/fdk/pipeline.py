@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,15 @@ _FADE_SHARE = 1 / 8
 _EDGE_COLUMNS = 4
 
 
+class Arrays(NamedTuple):
+    """A device's counterparts of `numpy` and `scipy.fft`."""
+
+    xp: Any
+    fft: Any
+
+
 class Fdk(ABC):
-    on: filters.Arrays
+    on: Arrays
     views_at_once: int
 
     def __init__(self, geometry: Geometry) -> None:
@@ -34,7 +41,13 @@ class Fdk(ABC):
         self.length = filters.padded_length(geometry.columns, geometry.columns + len(fade))
         # Shearing each row sideways puts a leaning axis upright, with no interpolation.
         heights = np.arange(geometry.rows) - (geometry.rows - 1) / 2 - geometry.beam_row_pixels
-        self._shifts = heights * math.tan(math.radians(geometry.axis_tilt_deg))
+        shifts = np.append(heights, heights[-1]) * math.tan(math.radians(geometry.axis_tilt_deg))
+        one = np.ones(len(shifts))
+        responses = filters.ramp_responses(self.length, one / geometry.voxel_mm, one)
+        if shifts.any():
+            turns = shifts[:, None] * np.fft.rfftfreq(self.length)
+            responses = responses * np.exp(2j * np.pi * turns).astype(np.complex64)
+        self._responses = xp.asarray(responses[:, None])
 
     def reconstruct(self, images: Array, linearise: Linearise | None = None) -> Array:
         """Upright views of -ln(I/I0) give (z, y, x) in 1/mm."""
@@ -56,8 +69,8 @@ class Fdk(ABC):
     def _filtered(self, views: Array, some: slice) -> Array:
         """(row, view, column), with the last row twice, so that every row has a next one."""
         xp, (count, rows, columns) = self.on.xp, views.shape
-        padded = xp.zeros((rows + 1, 1, count, self.length), np.float32)
-        lines, fade = padded[:rows, 0], len(self._fade)
+        padded = xp.zeros((rows + 1, count, self.length), np.float32)
+        lines, fade = padded[:rows], len(self._fade)
         xp.multiply(views.swapaxes(0, 1), self._cosines[:, None], out=lines[..., :columns])
         lines[..., :columns] *= self._weights[some]
         right = lines[..., columns - _EDGE_COLUMNS : columns].mean(axis=-1, keepdims=True)
@@ -65,9 +78,10 @@ class Fdk(ABC):
         left = lines[..., :_EDGE_COLUMNS].mean(axis=-1, keepdims=True)
         lines[..., -fade:] = left * self._fade[::-1]
         padded[rows] = padded[rows - 1]
-        one, shifts = np.ones(rows + 1), np.append(self._shifts, self._shifts[-1])
-        filtered = filters.ramp_filtered(self.on, padded, one / self.geometry.voxel_mm, one, shifts)
-        return filtered[:, 0, :, :columns]
+        spectrum = self.on.fft.rfft(padded)
+        spectrum *= self._responses
+        filtered: Array = self.on.fft.irfft(spectrum, self.length, norm="forward", overwrite_x=True)
+        return filtered[..., :columns]
 
     def _grids(self, top: int) -> Array:
         geometry, grids = self.geometry, np.zeros(1, GRID)

@@ -33,6 +33,8 @@ def random_table(seed: int, purpose: int, start: int, count: int, draws: int) ->
 
 def spread(bits: Array, span: tuple[float, float]) -> Array:
     """Random bits as numbers spread evenly over a span."""
+    if span[0] == span[1]:
+        return np.full(bits.shape, span[0], float)
     return np.asarray(span[0] + (span[1] - span[0]) * 2.0**-53 * (bits >> np.uint64(11)))
 
 

@@ -1,20 +1,78 @@
-"""Streams, buffers and launches on CUDA. No other module imports it from Numba."""
+"""Arrays, copies, events and launches on CUDA. No other module imports it from Numba.
 
-import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+Numba's own slices, copies and launches each cost tens of microseconds in Python, which is more
+than a GPU needs for a tuple. So arrays are plain addresses here, and copies go to the driver.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
+from cuda.bindings import driver
+from cuda.core import Stream
 from numba import cuda
+from numba.cuda.args import ArgHint, In
 
 from xrayfeed.generator.jit import kernel_cache
-from xrayfeed.protocol.layout import Array, Batch, all_fields, layout
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.errors import DeviceError, InputError
+from xrayfeed.protocol.layout import Array
 
-__all__ = ["DeviceArray", "GpuRenderer", "cuda", "gpu_name", "kernel", "launch", "used_bytes"]
+__all__ = ["cuda"]
 
-DeviceArray = Any
+# A thread that waits for such an event sleeps. By default it would keep a core busy.
+_SLEEPING = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC
+_UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceArray:
+    """GPU memory in C order. It does not keep that memory alive."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, array: Any) -> Self:
+        """The memory of a Numba, CuPy or PyTorch array."""
+        described = array.__cuda_array_interface__
+        if described.get("strides"):
+            raise InputError("a GPU array must be contiguous, in C order")
+        return cls(described["data"][0], tuple(described["shape"]), np.dtype(described["typestr"]))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "DeviceArray":
+        first, end, _ = rows.indices(len(self))
+        address = self.address + first * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DeviceArray(address, (end - first, *self.shape[1:]), self.dtype)
+
+
+class Event:
+    """The end of the work that is on a stream now."""
+
+    _destroy = driver.cuEventDestroy
+
+    def __init__(self, stream: int) -> None:
+        self._handle = None
+        [self._handle] = _checked(driver.cuEventCreate(_SLEEPING | _UNTIMED))
+        _checked(driver.cuEventRecord(self._handle, stream))
+
+    def wait(self) -> None:
+        _checked(driver.cuEventSynchronize(self._handle))
+
+    def precede(self, stream: int) -> None:
+        """Make what is queued on that stream from now on wait for this event."""
+        _checked(driver.cuStreamWaitEvent(stream, self._handle, 0))
+
+    def __del__(self) -> None:
+        if self._handle is not None:
+            type(self)._destroy(self._handle)
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -23,95 +81,88 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def launch(
-    compiled: Any, grid: Any, block: Any, stream: Any, *arguments: Any, shared_bytes: int = 0
+    dispatcher: Any,
+    blocks: Sequence[int],
+    block: Sequence[int],
+    stream: Stream,
+    *arguments: Any,
+    shared_bytes: int = 0,
 ) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Grid size")
-        compiled[grid, block, stream, shared_bytes](*arguments)
+    """The arguments are numbers, `DeviceArray`s and tuples of these."""
+    compiled, converted = _bound(dispatcher, arguments)
+    compiled.launch(converted, (*blocks, 1, 1)[:3], (*block, 1, 1)[:3], stream, shared_bytes)
 
 
-def gpu_name(index: int) -> str:
-    with cuda.gpus[index]:
+@lru_cache(maxsize=64)
+def stream_of(gpu: int, handle: int) -> Stream:
+    """The GPU is part of the key, since the default stream has the same handle on each."""
+    return Stream.from_handle(handle)
+
+
+def upload(source: Array, address: int, stream: int) -> None:
+    _checked(driver.cuMemcpyHtoDAsync(address, source.ctypes.data, source.nbytes, stream))
+
+
+def download(source: DeviceArray, target: Array, stream: int) -> None:
+    """Returns at once if the target is pinned, and otherwise when it is filled."""
+    _checked(driver.cuMemcpyDtoHAsync(target.ctypes.data, source.address, target.nbytes, stream))
+
+
+def pin(gpu: int, memory: Array) -> None:
+    """Let a GPU write straight into this memory, for as long as the array lives."""
+    with cuda.gpus[gpu]:
+        [refusal] = driver.cuMemHostRegister(memory.ctypes.data, memory.nbytes, 0)
+    # Where the system pins no more, the driver copies through its own buffer.
+    if not refusal:
+        weakref.finalize(memory, _unpin, gpu, memory.ctypes.data).atexit = False
+
+
+def gpu_name(gpu: int) -> str:
+    with cuda.gpus[gpu]:
         return str(cuda.get_current_device().name)
 
 
-def used_bytes(index: int) -> int:
-    with cuda.gpus[index]:
+def memory_bytes(gpu: int) -> tuple[int, int]:
+    """What all programs use, and what there is."""
+    with cuda.gpus[gpu]:
         free, total = cuda.current_context().get_memory_info()
-    return int(total - free)
+    return int(total - free), int(total)
 
 
-class GpuRenderer(ABC):
-    """Its buffers are made once and reused, since allocating on a GPU waits for all of its work."""
+def _unpin(gpu: int, address: int) -> None:
+    with cuda.gpus[gpu]:
+        driver.cuMemHostUnregister(address)
 
-    def __init__(self, recipe: Recipe, index: int, *constants: Array) -> None:
-        self._layout = layout(recipe)
-        self._gpu = cuda.gpus[index]
-        self._buffers: dict[str, DeviceArray] = {}
-        self._pinned: Batch = {}
-        with self._gpu:
-            self._stream = self._own_stream = cuda.stream()
-            self._constants = [cuda.to_device(array) for array in constants]
-            self._unwanted = {
-                name: cuda.device_array((0, *field.shape), field.dtype)
-                for name, field in all_fields(recipe).items()
-            }
-            # A copy from ordinary memory may still be under way when its call returns.
-            cuda.default_stream().synchronize()
 
-    @abstractmethod
-    def _queue(self, drawn: Any, outputs: dict[str, DeviceArray]) -> None:
-        """Queue the kernels that turn what a sampler drew into the outputs."""
+def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:
+    if answer[0]:
+        raise DeviceError(f"the NVIDIA driver reports {answer[0].name}")
+    return answer[1:]
 
-    def render(self, drawn: Sequence[Array]) -> Batch:
-        """Render into new arrays on the host."""
-        count, outputs = len(drawn[0]), self.render_on_device(drawn)
-        with self._gpu:
-            for name, array in outputs.items():
-                if name not in self._pinned or len(self._pinned[name]) < count:
-                    self._pinned[name] = cuda.pinned_array(array.shape, array.dtype)
-                array.copy_to_host(self._pinned[name][:count], stream=self._stream)
-        self.wait()
-        return {name: np.array(self._pinned[name][:count]) for name in outputs}
 
-    def render_on_device(self, drawn: Sequence[Array]) -> dict[str, DeviceArray]:
-        """Queue the work, into buffers that the next call overwrites."""
-        with self._gpu:
-            self._use(self._own_stream)
-            outputs = {
-                name: self._buffer(name, (len(drawn[0]), *field.shape), field.dtype)
-                for name, field in self._layout.items()
-            }
-            self._queue(drawn, self._unwanted | outputs)
-        return outputs
+@lru_cache(maxsize=1024)
+def _bound(dispatcher: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+    """Buffers are reused, so most launches repeat an earlier one and need no typing."""
+    converted = _for_numba(arguments)
+    types = tuple(map(dispatcher.typeof_pyval, converted))
+    # `compile` would wait for any other thread that is compiling.
+    return dispatcher.overloads.get(types) or dispatcher.compile(types), converted
 
-    def wait(self) -> None:
-        with self._gpu:
-            self._stream.synchronize()
 
-    def render_into(
-        self, drawn: Sequence[Array], outputs: Mapping[str, object], stream_handle: int
-    ) -> None:
-        """Queue the work on the caller's CUDA stream, into its device arrays, and do not wait."""
-        with self._gpu:
-            self._use(cuda.external_stream(stream_handle))
-            arrays = {name: cuda.as_cuda_array(each, sync=False) for name, each in outputs.items()}
-            self._queue(drawn, self._unwanted | arrays)
+def _for_numba(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(map(_for_numba, argument))
+    return _Argument(argument) if isinstance(argument, DeviceArray) else argument
 
-    def _use(self, stream: Any) -> None:
-        # Only the order of one stream keeps a batch from overwriting the buffers of the one before.
-        if stream is not self._stream and int(stream.handle) != int(self._stream.handle):
-            self._stream.synchronize()
-        self._stream = stream
 
-    def _buffer(self, name: str, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
-        if name not in self._buffers or len(self._buffers[name]) < shape[0]:
-            self._stream.synchronize()
-            self._buffers[name] = cuda.device_array(shape, dtype)
-        buffer = self._buffers[name]
-        return buffer if len(buffer) == shape[0] else buffer[: shape[0]]
+@lru_cache(maxsize=4096)
+class _Argument(ArgHint):  # type: ignore[misc]
+    """An array in the form that Numba launches with, worked out once and not for each launch."""
 
-    def _upload(self, name: str, array: Array) -> DeviceArray:
-        buffer = self._buffer(name, array.shape, array.dtype)
-        buffer.copy_to_device(array, stream=self._stream)
-        return buffer
+    def __init__(self, array: DeviceArray) -> None:
+        described = {"shape": array.shape, "typestr": array.dtype, "data": (array.address, False)}
+        super().__init__(cuda.from_cuda_array_interface(described | {"version": 2}))
+        self._view = In(self.value).to_device([])
+
+    def to_device(self, *_: object) -> Any:
+        return self._view

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from xrayfeed.generator import interruption
 from xrayfeed.generator.jit import u32, with_step
-from xrayfeed.generator.kernels.cuda import DeviceArray, GpuRenderer, cuda, kernel, launch
+from xrayfeed.generator.kernels.cuda import Event, cuda, kernel
 from xrayfeed.generator.kernels.exposure import expose_row
+from xrayfeed.generator.kernels.gpu_renderer import GpuRenderer, Outputs
 from xrayfeed.generator.kernels.pipeline import STEPS, Pipeline, Step
 from xrayfeed.generator.kernels.pixel import trace_pixel, work_length
 from xrayfeed.generator.kernels.records import CLIPPED, STARVED, TALLIES, TRACED_TALLIES, Drawn
@@ -22,14 +24,17 @@ _TRACING_BLOCK = 8, 8
 _BLOCK = 32, 4
 # No row is longer, so each thread has one pixel.
 _TEAM_SIZE = 2**13
+# A launch cannot be interrupted, and other work on the GPU waits for it.
+_MOST_RAYS = 2**27
 _FLOAT = np.dtype("f4")
 # Each copy of the kernel has its own.
 step: Step
 
 
 @kernel
-def trace_kernel(given: Any, tallies: Array, work_floats: int) -> None:
+def trace_kernel(given: Any, tallies: Array, work_floats: int, top: int) -> None:
     x, y, z = cuda.grid(3)
+    y += top
     thread = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x
     block_sums = cuda.shared.array(TRACED_TALLIES, np.int32)
     work = cuda.shared.array(0, _FLOAT)[u32(thread * work_floats) :]
@@ -71,46 +76,34 @@ KERNELS = {each: kernel(with_step(_places, each)) for each in STEPS}
 class GpuRadiographs(GpuRenderer, Pipeline):
     lanes, most_values = 256, 2**26
 
-    def __init__(
-        self, recipe: RadiographRecipe, index: int, voxels: Array, mu_per_mm: Array
-    ) -> None:
-        GpuRenderer.__init__(self, recipe, index, voxels, mu_per_mm)
+    def __init__(self, recipe: RadiographRecipe, gpu: int, voxels: Array, mu_per_mm: Array) -> None:
+        GpuRenderer.__init__(self, recipe, gpu, voxels, mu_per_mm)
         Pipeline.__init__(self, recipe)
         self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
 
-    def _queue(self, drawn: Sequence[Array], outputs: dict[str, DeviceArray]) -> None:
-        voxels, mu_per_mm = self._constants
-        self.render_all(Drawn(*drawn), (voxels, mu_per_mm), outputs)
-
-    def _launch(
-        self, compiled: Any, grid: Sequence[int], block: tuple[int, int], *given: Any, **more: int
-    ) -> None:
-        blocks = -(-grid[2] // block[0]), -(-grid[1] // block[1]), grid[0]
-        launch(compiled, blocks, block, self._stream, *given, **more)
-
-    def _bring(self, host: Drawn) -> Drawn:
-        return Drawn(*map(self._upload, Drawn._fields, host))
-
-    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
-        # Kept at its largest, since allocating waits for all of the GPU's work.
-        if name in self._buffers:
-            shape = tuple(map(max, shape, (0, *self._buffers[name].shape[1:])))
-            if shape[1:] != self._buffers[name].shape[1:]:
-                self._stream.synchronize()
-                del self._buffers[name]
-        scratch: Array = self._buffer(name, shape, _FLOAT)
-        return scratch
+    def _queue(self, drawn: Sequence[Array], outputs: Outputs) -> None:
+        there: Any = self._upload([*drawn, np.zeros((len(drawn[0]), TALLIES), np.int64)])
+        self.render_all(Drawn(*drawn), Drawn(*there[:-1]), there[-1], self._constants, outputs)
 
     def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None:
-        self._launch(KERNELS[step], grid, _BLOCK, given, grid)
+        self._launch(KERNELS[step], _blocks(grid, _BLOCK), _BLOCK, given, grid)
 
-    def _trace(self, given: Any, count: int) -> Array:
-        tallies: Array = self._upload("tallies", np.zeros((count, TALLIES), np.int64))
-        grid, floats = (count, *self._recipe.image_size), self._work_length
-        size = 4 * floats * math.prod(_TRACING_BLOCK)
-        self._launch(trace_kernel, grid, _TRACING_BLOCK, given, tallies, floats, shared_bytes=size)
-        return tallies
+    def _trace(self, given: Any, tallies: Array, rays_per_pixel: int) -> None:
+        (rows, columns), floats = self._recipe.image_size, self._work_length
+        size, height = 4 * floats * math.prod(_TRACING_BLOCK), _TRACING_BLOCK[1]
+        slab = height * max(_MOST_RAYS // (len(tallies) * height * columns * rays_per_pixel), 1)
+        for top in range(0, rows, slab):
+            if top:
+                Event(self._stream).wait()
+                interruption.check()
+            blocks = _blocks((len(tallies), min(slab, rows - top), columns), _TRACING_BLOCK)
+            arguments = given, tallies, floats, top
+            self._launch(trace_kernel, blocks, _TRACING_BLOCK, *arguments, shared_bytes=size)
 
     def _expose(self, given: Any, tallies: Array) -> None:
-        grid = len(tallies), *self._recipe.image_size
-        self._launch(expose_kernel, grid, _BLOCK, given, tallies)
+        blocks = _blocks((len(tallies), *self._recipe.image_size), _BLOCK)
+        self._launch(expose_kernel, blocks, _BLOCK, given, tallies)
+
+
+def _blocks(grid: Sequence[int], block: tuple[int, int]) -> tuple[int, int, int]:
+    return -(-grid[2] // block[0]), -(-grid[1] // block[1]), grid[0]

@@ -1,15 +1,16 @@
 """The steps from drawn scenes to radiographs, in order. A device supplies only the loops."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xrayfeed.generator.kernels import labels, optics
 from xrayfeed.generator.kernels.records import BLUR, NOISE_BLUR, SCATTER, Drawn
 from xrayfeed.generator.kernels.shadows import cast_shadow
 from xrayfeed.generator.kernels.windows import POINTS
-from xrayfeed.protocol.layout import Array, Batch
+from xrayfeed.generator.rendering import Renderer
+from xrayfeed.protocol.layout import Array, Batch, rows_of
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 
 Step = Callable[[Any, int, int, int], None]
@@ -25,7 +26,8 @@ STEPS: tuple[Step, ...] = (
 )
 
 
-class Pipeline(ABC):
+class Pipeline(Renderer):
+    _recipe: RadiographRecipe
     # How many threads share one shadow.
     lanes: int
     # Tuples are rendered a few at a time, with about this many values in each kind of scratch.
@@ -37,23 +39,31 @@ class Pipeline(ABC):
         self._patch_planes += recipe.channels * self._measures
         self._is_noisy = recipe.detector.noise if recipe.spectra else bool(recipe.noise)
 
-    def render_all(self, host: Drawn, constants: tuple[Array, Array], outputs: Batch) -> None:
-        """`outputs` holds every field, with a length of 0 for those that are not wanted."""
+    def render_all(
+        self, host: Drawn, there: Drawn, tallies: Any, constants: Sequence[Any], outputs: Any
+    ) -> None:
+        """`there` is the device's copy of `host`, to whose inserts the kernels write.
+
+        `tallies` has zeros for each tuple, in the device's own form. `outputs` holds every field,
+        with a length of 0 for those that are not wanted.
+        """
         count, cells = len(host.scenes), int(host.scenes["cells"].max())
         values = max(math.prod(outputs["image"].shape[1:]), cells * self._patch_planes // 4)
         size = max(self.most_values // values, 1)
         if size >= count:
-            return self._render_some(host, constants, outputs)
+            return self._render_some(host, there, tallies, constants, outputs)
         for first in range(0, count, size):
             some = slice(first, first + size)
-            parts = {name: each[some] if len(each) else each for name, each in outputs.items()}
-            self._render_some(Drawn(*(array[some] for array in host)), constants, parts)
+            here, drawn = (Drawn(*(array[some] for array in each)) for each in (host, there))
+            self._render_some(here, drawn, tallies[some], constants, rows_of(outputs, some))
 
-    def _render_some(self, host: Drawn, constants: tuple[Array, Array], outputs: Batch) -> None:
-        recipe, drawn, image = self._recipe, self._bring(host), outputs["image"]
+    def _render_some(
+        self, host: Drawn, drawn: Drawn, tallies: Array, constants: Sequence[Any], outputs: Batch
+    ) -> None:
+        recipe, image = self._recipe, outputs["image"]
         scenes, inserts = drawn.scenes, drawn.inserts
         (count, _, rows, columns), slots = image.shape, inserts.shape[1]
-        # Rounded up, so that a GPU's buffer is seldom made anew.
+        # Rounded up, so that a GPU's launches seldom have new arguments.
         cells = 1 << int(host.scenes["cells"].max()).bit_length()
         patches = self._scratch("patches", (count, self._patch_planes, cells))
         if recipe.additions:
@@ -64,7 +74,8 @@ class Pipeline(ABC):
             return self._scratch(name, image.shape) if is_used else self._nothing(4)
 
         per_counts, ratios = plane("per_counts", True), plane("ratios", recipe.realism)
-        tallies = self._trace((*constants, *drawn[:5], patches, image, per_counts, ratios), count)
+        traced = *constants, *drawn[:5], patches, image, per_counts, ratios
+        self._trace(traced, tallies, int(host.scenes["rays_per_side"][0]) ** 2)
         across, haze = plane("across", recipe.realism), self._scatter(host, drawn, ratios)
         if recipe.realism:
             self._spread(drawn, BLUR, ratios, across)
@@ -115,10 +126,6 @@ class Pipeline(ABC):
         return self._scratch("nothing", (0,) * axes)
 
     @abstractmethod
-    def _bring(self, host: Drawn) -> Drawn:
-        """The same on the device, where kernels may write to the inserts."""
-
-    @abstractmethod
     def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
         """Float32, with any content. An earlier one of that name is no longer needed."""
 
@@ -126,8 +133,8 @@ class Pipeline(ABC):
     def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None: ...
 
     @abstractmethod
-    def _trace(self, given: Any, count: int) -> Array:
-        """Run `trace_pixel` everywhere, and return the device's own form of tallies."""
+    def _trace(self, given: Any, tallies: Array, rays_per_pixel: int) -> None:
+        """Run `trace_pixel` everywhere, in steps between which the work can be interrupted."""
 
     @abstractmethod
     def _expose(self, given: Any, tallies: Array) -> None: ...

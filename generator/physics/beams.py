@@ -36,6 +36,11 @@ class _Channel(NamedTuple):
     filter_depths: Array  # (step, filter, node), from the thinnest to the thickest
     log_outputs: Array  # (voltage): of the open beam's signal, at one tube current
 
+    @property
+    def filters(self) -> int:
+        """How many have a thickness that is drawn."""
+        return int(self.filter_depths.shape[1])
+
 
 class SingleEnergy:
     """The beam of a recipe with no spectra. A tuple's own attenuation scales its paths.
@@ -99,20 +104,38 @@ class Spectral:
         ]
         kev = np.concatenate([channel.kev.ravel() for channel in self._channels])
         self.mu_per_mm = np.array([m.mu_per_mm(kev) for m in materials], np.float32).T.copy()
+        # If nothing is drawn from a range, all tuples have these beams but for their noise.
+        self._steady: Array | None = None
+        spans = [voltage_drift]
+        for each in recipe.spectra:
+            spans += [each.kvp or (0, 0), each.photons, *each.filters_mm.values()]
+        if all(low == high for low, high in spans):
+            self._steady = self.sample(0, 0, 1)
 
     def tables(self, substances: Array) -> Array:
         """(model, node, label - 1), from each model's materials."""
         return np.ascontiguousarray([self.mu_per_mm[..., each] for each in substances])
 
     def sample(self, seed: int, start: int, count: int) -> Array:
-        beams, first_node = np.zeros((count, len(self._channels)), BEAM), 0
-        drift = spread(random_table(seed, DRIFT_KEY, start, count, 1)[:, 0], self._drift)
+        # The bins of one scan share its voltage, filters and dose.
+        layers = self._detector.channels
+        bits = [
+            random_table(seed, BEAM_KEY + each.scan, start, count, 2 + layers + each.filters)
+            for each in self._channels
+        ]
+        if self._steady is None:
+            drift = spread(random_table(seed, DRIFT_KEY, start, count, 1)[:, 0], self._drift)
+            beams = self._beams(bits, drift)
+        else:
+            beams = self._steady.repeat(count, axis=0)
+        for number, own in enumerate(bits):
+            beams["noise_key"][:, number] = own[:, 2 + number % layers]
+        return beams
+
+    def _beams(self, bits: list[Array], drift: Array) -> Array:
+        beams, first_node = np.zeros((len(drift), len(self._channels)), BEAM), 0
         for number, channel in enumerate(self._channels):
-            # The bins of one scan share its voltage, filters and dose.
-            draws = 2 + self._detector.channels + channel.filter_depths.shape[1]
-            bits = random_table(seed, BEAM_KEY + channel.scan, start, count, draws)
-            beams["noise_key"][:, number] = bits[:, 2 + number % self._detector.channels]
-            self._fill(beams[:, number], channel, first_node, bits, drift)
+            self._fill(beams[:, number], channel, first_node, bits[number], drift)
             first_node += channel.kev.size
         return beams
 

@@ -13,7 +13,7 @@ from xrayfeed.protocol.layout import Array
 
 
 def fdk_on(device: str, geometry: Geometry) -> Fdk:
-    if (device := choose_devices(device)[0]) == "cpu":
+    if (device := choose_devices(device, for_this_process=True)[0]) == "cpu":
         from xrayfeed.generator.fdk.cpu import CpuFdk
 
         return CpuFdk(geometry)

@@ -4,11 +4,8 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-import zmq
-
-from xrayfeed.generator.service.listening import Listener, router
+from xrayfeed.generator.service.listening import Listener, Router
 from xrayfeed.protocol.errors import WireError
 from xrayfeed.protocol.wire import codec
 from xrayfeed.protocol.wire.connection import POLL_S
@@ -19,17 +16,19 @@ def open_door(
     stack: ExitStack, listener: Listener, key_file: Path | None, roster: Callable[[], Roster]
 ) -> None:
     """Answer in a thread, until the stack closes."""
-    socket = stack.enter_context(router(listener.socket.fileno(), listener.address, key_file))
+    router = Router(listener.socket.fileno(), listener.address, key_file)
+    stack.callback(router.close)
     closed = threading.Event()
-    thread = threading.Thread(target=_answer, args=(socket, roster, closed), daemon=True)
+    thread = threading.Thread(target=_answer, args=(router, roster, closed), daemon=True)
     thread.start()
     stack.callback(thread.join)
     stack.callback(closed.set)
 
 
-def _answer(socket: zmq.Socket[Any], roster: Callable[[], Roster], closed: threading.Event) -> None:
+def _answer(router: Router, roster: Callable[[], Roster], closed: threading.Event) -> None:
     while not closed.is_set():
-        if socket.poll(int(1000 * POLL_S)):
+        router.drop_removed_keys()
+        if (socket := router.socket).poll(int(1000 * POLL_S)):
             peer, header, *_ = socket.recv_multipart()
             try:
                 if not isinstance(codec.decode(header), Hello):

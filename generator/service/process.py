@@ -1,17 +1,18 @@
 """A worker's process: it serves one socket, reports to its keeper, and ends with it."""
 
 import os
+import resource
 import signal
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from xrayfeed.generator.devices import gpu_used_bytes
 from xrayfeed.generator.jit import core_count
-from xrayfeed.generator.service.listening import router
+from xrayfeed.generator.service.listening import Router
 from xrayfeed.generator.service.reports import REPORT_EVERY_S, Report, Start
+from xrayfeed.generator.service.sessions import serve_clients
 from xrayfeed.generator.service.worker import Worker
 from xrayfeed.protocol.errors import XrayfeedError
 
@@ -26,11 +27,9 @@ class _Process:
         start, job = self._start, self._job
         try:
             worker = Worker(start.name, job.device, -(-core_count() // job.siblings), self._report)
-            with router(start.listener, start.address, job.key_file) as socket:
+            with closing(Router(start.listener, start.address, job.key_file)) as router:
                 threading.Thread(target=self._keep_reporting, args=(worker,), daemon=True).start()
-                while not self._report.ending:
-                    peer, header, *frames = socket.recv_multipart()
-                    socket.send_multipart([peer, *worker.answer(header, frames)], copy=False)
+                serve_clients(router, job.device, worker.answer, worker.is_ending)
         except XrayfeedError as error:
             self._report = Report(errors=1, last_error=str(error), ending=True)
         self._send()
@@ -40,8 +39,7 @@ class _Process:
     def _keep_reporting(self, worker: Worker) -> NoReturn:
         # A fork of the parent, such as a DataLoader's worker, may hold the pipe open after it.
         while os.getppid() == self._start.parent:
-            self._report.task_s = worker.task_s()
-            self._report.gpu_used_bytes = gpu_used_bytes(self._job.device)
+            worker.update_report()
             self._send()
             if self._pipe.poll(REPORT_EVERY_S):
                 break
@@ -60,6 +58,9 @@ def main() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # It is not in the terminal's foreground, and must not be stopped for writing there.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    # Each client's shared memory takes several descriptors.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     _Process(Start.model_validate_json(sys.argv[1])).serve()
 
 

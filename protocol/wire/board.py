@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from xrayfeed.protocol.layout import Array, Batch
+from xrayfeed.protocol.layout import Array, Batch, rows_of
 
 # A piece is overdue after this long, and four times what another link would need for it.
 _GRACE_S, _GRACE_FACTOR = 0.75, 4
@@ -38,7 +38,7 @@ class Piece:
 
     def arrays(self) -> Batch:
         first = self.start - self.order.start
-        return {name: each[first : first + self.count] for name, each in self.order.arrays.items()}
+        return rows_of(self.order.arrays, slice(first, first + self.count))
 
 
 @dataclass

@@ -14,11 +14,13 @@ import numpy as np
 from xrayfeed.protocol.errors import InputError, StreamTimeoutError, WireError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import check_range, tuple_bytes
+from xrayfeed.protocol.wire.agreement import Agreement
 from xrayfeed.protocol.wire.board import Board, Tally
 from xrayfeed.protocol.wire.endpoints import check_endpoint
 from xrayfeed.protocol.wire.keys import Key
-from xrayfeed.protocol.wire.link import IN_FLIGHT, Link
+from xrayfeed.protocol.wire.link import Link
 from xrayfeed.protocol.wire.links import Links
+from xrayfeed.protocol.wire.requests import IN_FLIGHT
 
 DEFAULT_TIMEOUT_S = 180.0
 PREFETCH_BYTES = 2**29
@@ -46,7 +48,7 @@ class Client:
             raise InputError(f"the timeout must be above 0 s, got {timeout_s}")
         self.job, self.seed, self.timeout_s, self._key = job, int(seed), timeout_s, key
         self.endpoints = [check_endpoint(endpoint) for endpoint in endpoints]
-        self.tally = Tally()
+        self.tally, self._agreement = Tally(), Agreement(tuple_bytes(job.recipe))
         job.check_size()
 
     def fetch(
@@ -59,7 +61,9 @@ class Client:
         ranges = iter(ranges)
         waiting: deque[Arrays] = deque()
         board = Board(self.tally)
-        new_link = partial(Link, job=self.job, seed=self.seed, board=board)
+        new_link = partial(
+            Link, job=self.job, seed=self.seed, board=board, agreement=self._agreement
+        )
         links = Links(self.endpoints, self._key, board, new_link)
         # Also runs at exit, while the links' threads can still close their sockets.
         close = weakref.finalize(links, links.close)

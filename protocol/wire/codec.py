@@ -10,9 +10,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from xrayfeed.protocol.errors import WireError
 from xrayfeed.protocol.job import MAX_MODEL_FILE_BYTES
-from xrayfeed.protocol.layout import Array, Batch
+from xrayfeed.protocol.layout import Array, Batch, packed_offsets
 from xrayfeed.protocol.loading import MAX_RECIPE_BYTES
-from xrayfeed.protocol.wire.messages import ArrayHeader, Load, Message, Tuples
+from xrayfeed.protocol.wire.messages import ArrayHeader, BlockAddress, Load, Message, Tuples
 
 VERSION = 2
 MAX_HEADER_BYTES = 2 * MAX_RECIPE_BYTES
@@ -68,38 +68,46 @@ def decode_models(request: Load, frames: Sequence[Any]) -> list[bytes]:
     return [b"".join(islice(rest, len(each))) for each in firsts]
 
 
-def encode_tuples(start: int, batch: Batch, **stage_s: float) -> list[Any]:
-    """The frames of a reply. They share the arrays' memory."""
-    return [encode(_describe(start, batch).model_copy(update=stage_s)), *_pieces(batch.values())]
-
-
-def match_tuples(
-    message: Tuples, frames: Sequence[Any], start: int, into: Batch
-) -> list[tuple[Array, Array]]:
-    """Pair each frame of a reply with its place in the arrays that the request was for."""
-    expected = _describe(start, into)
-    if (message.start, _by_name(message)) != (start, _by_name(expected)):
-        raise WireError(f"asked for {expected}, but got {message!s:.1000}")
-    pieces = _pieces(into[array.name] for array in message.arrays)
-    if [len(piece) for piece in pieces] != [len(frame) for frame in frames]:
-        raise WireError("the frames of a reply do not match its header")
-    return [(p, np.frombuffer(frame, np.uint8)) for p, frame in zip(pieces, frames, strict=True)]
-
-
-def _by_name(message: Tuples) -> list[ArrayHeader]:
-    return sorted(message.arrays, key=lambda array: array.name)
-
-
-def _describe(start: int, batch: Batch) -> Tuples:
+def encode_tuples(
+    start: int, batch: Batch, block: BlockAddress | None = None, **stage_s: float
+) -> list[Any]:
+    """The frames of a reply. They share the arrays' memory, unless that is in a `block`."""
     arrays = [
         ArrayHeader(name=name, dtype=array.dtype.str, shape=list(array.shape))
         for name, array in batch.items()
     ]
-    return Tuples(start=start, count=len(batch["image"]), arrays=arrays)
+    header = Tuples(start=start, count=len(batch["image"]), arrays=arrays, block=block, **stage_s)
+    return [encode(header), *([] if block else _pieces(batch.values()))]
+
+
+def match_tuples(
+    message: Tuples, frames: Sequence[Any], block: Array | None, start: int, into: Batch
+) -> list[tuple[Array, Array]]:
+    """Pair the bytes of a reply with their places in the arrays that the request was for."""
+    asked = sorted((name, each.dtype.str, list(each.shape)) for name, each in into.items())
+    got = sorted((each.name, each.dtype, each.shape) for each in message.arrays)
+    if (message.start, got) != (start, asked):
+        raise WireError(
+            f"asked for start={start} {asked}, but got start={message.start} {got!a:.1000}"
+        )
+    arrays = [into[each.name] for each in message.arrays]
+    if block is None:
+        targets, sources = _pieces(arrays), [np.frombuffer(frame, np.uint8) for frame in frames]
+    else:
+        targets = [_bytes(each) for each in arrays]
+        offsets = packed_offsets(map(len, targets))
+        sources = [block[at : at + len(each)] for at, each in zip(offsets, targets, strict=False)]
+    if list(map(len, targets)) != list(map(len, sources)):
+        raise WireError("the frames of a reply do not match its header")
+    return list(zip(targets, sources, strict=True))
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
 
 
 def _pieces(arrays: Iterable[Array]) -> list[Array]:
-    flats = (array.reshape(-1).view(np.uint8) for array in arrays)
+    flats = map(_bytes, arrays)
     return [
         flat[at : at + FRAME_BYTES] for flat in flats for at in range(0, len(flat), FRAME_BYTES)
     ]

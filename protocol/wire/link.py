@@ -5,17 +5,17 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from xrayfeed.protocol.errors import WireError
+from xrayfeed.protocol.errors import MixedCodeError, WireError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import tuple_bytes
 from xrayfeed.protocol.wire import codec
+from xrayfeed.protocol.wire.agreement import Agreement
 from xrayfeed.protocol.wire.board import Board, Piece
 from xrayfeed.protocol.wire.connection import POLL_S, Connection, LostError, PeerError
 from xrayfeed.protocol.wire.endpoints import worker_address
-from xrayfeed.protocol.wire.messages import Make, Readiness, Roster, Tuples, Welcome, WorkerStatus
+from xrayfeed.protocol.wire.messages import Readiness, Roster, Welcome, WorkerStatus
+from xrayfeed.protocol.wire.requests import IN_FLIGHT, Requests
 
-# With two requests out, a worker makes one while the other travels.
-IN_FLIGHT = 2
 MOST_STRIKES = 3
 # Requests are sized by a worker's pace: worth their overhead on a GPU, and soon over on a CPU.
 _REQUEST_S = 0.25
@@ -30,8 +30,10 @@ _log = logging.getLogger("xrayfeed")
 class Link:
     """The address is a worker's, which is asked for tuples, or a pool's, which lists workers."""
 
-    def __init__(self, address: str, job: Job, seed: int, board: Board) -> None:
-        self.address = address
+    def __init__(
+        self, address: str, job: Job, seed: int, board: Board, agreement: Agreement
+    ) -> None:
+        self.address, self._agreement = address, agreement
         self.serving = False
         self.workers: list[WorkerStatus] = []
         self.listed: set[str] = set()
@@ -68,14 +70,17 @@ class Link:
                     self._has_answered = True
                     self._load()
                     self._work_for(reply)
+            except MixedCodeError as error:
+                # Neither code is the right one, and another process may have met the other first.
+                self._board.fail(error)
+                return
             except WireError as error:
                 self._blame(error)
             except Exception as error:
                 self._board.fail(error)
                 return
             self.serving, self._is_pool, self.workers, self.listed = False, False, [], set()
-            while self._asked:
-                self._board.give_back(self, self._asked.pop()[0])
+            self._give_back()
             self._board.closed.wait(self._pause_s)
             self._pause_s = min(2 * self._pause_s, _MOST_PAUSE_S)
 
@@ -98,7 +103,7 @@ class Link:
         if cause != "wire" and problem != self.error:
             _log.warning("the generator at %s %s; asking again", self.address, problem)
         self.error = problem
-        self.strikes += {"memory": 0, "worker": 1}.get(cause, MOST_STRIKES)
+        self.strikes += 1 if cause in ("memory", "worker") else MOST_STRIKES
 
     def _load(self) -> None:
         """The link claims nothing until its worker is ready, so a newcomer holds up no batch."""
@@ -118,6 +123,10 @@ class Link:
     def _work_for(self, welcome: Welcome) -> None:
         self.serving, name = True, f"{welcome.worker} on {welcome.device}"
         self._state = "it is still working on a request"
+        requests = Requests(self._connection, self._job, self._seed, welcome)
+        _log.info("tuples come from %s, %s", name, requests.transport)
+        # A worker that does not name its code is taken to have one of its own.
+        code = welcome.code or welcome.worker
         most, ceiling = 1, _REQUEST_BYTES // tuple_bytes(self._job.recipe)
         paces_s: deque[float] = deque(maxlen=4)
         replied_s = rested_s = 0.0
@@ -126,20 +135,21 @@ class Link:
             if now_s - self._board.delivered_s > _QUIET_S:
                 rested_s = 0
             if now_s >= rested_s:
-                self._ask(most, min(paces_s, default=0))
+                self._ask(requests, most, min(paces_s, default=0))
             elif not self._asked:
                 self._board.closed.wait(POLL_S)
             if not self._asked:
                 self._connection.check()
                 continue
-            reply, frames = self._connection.receive()
-            if isinstance(reply, Readiness):
-                raise LostError("it has dropped the recipe from its cache")
-            if not isinstance(reply, Tuples):
-                raise WireError(f"it answered make with {reply.type}")
-            piece, asked_s = self._asked[0]
-            copies = codec.match_tuples(reply, frames, piece.start, piece.arrays())
-            in_time = self._board.deliver(piece, copies, name, (reply.sample_s, reply.render_s))
+            reply, (piece, asked_s) = requests.receive(), self._asked[0]
+            copies = reply.copies(piece.start, piece.arrays())
+            if not self._agreement.accepts(code, self.address):
+                self._await_acceptance(requests, code)
+                continue
+            if self._agreement.missing:
+                self._agreement.keep(piece.start, reply.batch(piece.start, piece.count))
+            stage_s = reply.header.sample_s, reply.header.render_s
+            in_time = self._board.deliver(piece, copies, name, stage_s)
             self._asked.popleft()
             self.error, self.strikes, self._pause_s = "", 0, POLL_S
             began_s, replied_s = max(asked_s, replied_s), time.monotonic()
@@ -148,16 +158,31 @@ class Link:
                 # A worker that is too slow to help sits out, for as long as others deliver.
                 rested_s = replied_s + min(_REST_FACTOR * (replied_s - asked_s), _MOST_REST_S)
             # By the worker's own clock, or the time that it gives other clients would count.
-            tuple_s = (reply.sample_s + reply.render_s) / piece.count
+            tuple_s = sum(stage_s) / piece.count
             most = max(1, min(int(_REQUEST_S / max(tuple_s, 1e-9)), 4 * most, ceiling))
 
-    def _ask(self, most: int, tuple_s: float) -> None:
+    def _ask(self, requests: Requests, most: int, tuple_s: float) -> None:
         while len(self._asked) < IN_FLIGHT:
             piece = self._board.claim(self, most, tuple_s, 0 if self._asked else POLL_S)
             if not piece:
                 return
             self._asked.append((piece, time.monotonic()))
-            request = Make(
-                recipe=self._job.recipe_json, seed=self._seed, start=piece.start, count=piece.count
-            )
-            self._connection.send([codec.encode(request)])
+            requests.send(piece.start, piece.count)
+
+    def _give_back(self) -> None:
+        while self._asked:
+            self._board.give_back(self, self._asked.pop()[0])
+
+    def _await_acceptance(self, requests: Requests, code: str) -> None:
+        """Its worker runs other code than the stream's, and must first make the same tuples."""
+        unanswered = len(self._asked) - 1
+        self._give_back()
+        self._state = "its tuples are being compared with those of other code"
+        for _ in range(unanswered):
+            requests.receive()
+        while not self._agreement.accepts(code, self.address):
+            if self._board.closed.wait(POLL_S):
+                raise LostError
+            is_quiet = time.monotonic() - self._board.delivered_s > _QUIET_S
+            if is_quiet or not self._agreement.missing:
+                self._agreement.examine(code, self.address, requests.fetch)

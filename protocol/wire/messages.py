@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, IPvAnyAddress, StrictInt
 
 MAX_LISTED_WORKERS = 1024
+# A worker has at most this many of a client's requests in hand, and replies in shared memory.
+SLOTS = 4
 _MAX_TEXT = 2000
 
 
@@ -23,10 +25,21 @@ class Hello(BaseModel):
     type: Literal["hello"] = "hello"
 
 
+class BlockAddress(BaseModel):
+    """Where a block of shared memory is, for a client on the worker's machine."""
+
+    pid: int = Field(ge=1, le=2**31)
+    descriptor: int = Field(ge=0, le=2**31)
+    token: str = Field(pattern="^[0-9a-f]{32}$")
+
+
 class Welcome(BaseModel):
     type: Literal["welcome"] = "welcome"
     worker: Text
     device: Text
+    code: Text = ""
+    # An empty one, by which a client finds out whether it can read the worker's memory.
+    block: BlockAddress | None = None
 
 
 class WorkerStatus(BaseModel):
@@ -67,6 +80,7 @@ class Make(BaseModel):
     seed: StrictInt
     start: StrictInt
     count: StrictInt
+    slot: Annotated[StrictInt, Field(ge=0, lt=SLOTS)] | None = None
 
 
 class Readiness(BaseModel):
@@ -86,6 +100,7 @@ class Tuples(BaseModel):
     arrays: list[ArrayHeader] = Field(max_length=64, fail_fast=True)
     sample_s: Amount = 0
     render_s: Amount = 0
+    block: BlockAddress | None = None
 
 
 class Failure(BaseModel):

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -22,7 +23,7 @@ from xrayfeed.trainer.sources import training_device
 
 DEVICE = training_device("auto")
 ON_GPU = DEVICE.type == "cuda"
-XRAYFEED = Path(sys.executable).with_name("xrayfeed")
+XRAYFEED = shutil.which("xrayfeed", path=Path(sys.executable).parent) or "xrayfeed"
 
 Row = dict[str, Any]
 

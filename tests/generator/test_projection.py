@@ -218,7 +218,7 @@ def test_the_central_slice_matches_astras_fan_projector(fruit, device, angle_deg
     assert relative_l2(path_mm(recipe, device)[95] * 0.01, theirs) < 2e-4
 
 
-def test_the_whole_cone_matches_astra(fruit, gpu):
+def test_the_whole_cone_matches_astra(fruit, real_gpu):
     astra = pytest.importorskip("astra")
     recipe, mu = fruit({"scanner.angle_deg": 33, "scanner.tilt_deg": 12})
     vectors = view_vectors(recipe.scanner).reshape(1, 12)
@@ -226,4 +226,4 @@ def test_the_whole_cone_matches_astra(fruit, gpu):
     grid = astra.create_vol_geom(*mu.shape[1:], mu.shape[0], *astra_window(mu, 3))
     _, theirs = astra.create_sino3d_gpu(mu, geometry, grid)
     # ASTRA interpolates between voxels, where ours have sharp faces.
-    assert relative_l2(path_mm(recipe, gpu) * 0.01, theirs[:, 0]) < 0.01
+    assert relative_l2(path_mm(recipe, real_gpu) * 0.01, theirs[:, 0]) < 0.01

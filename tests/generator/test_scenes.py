@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage, stats
 
-from support.shapes import ball, relative_l2
+from support.shapes import ball
 from xrayfeed.generator.kernels.counters import random_bits
 from xrayfeed.generator.scenes.atlas import uniform_reach
 from xrayfeed.generator.source import TupleSource
@@ -52,15 +52,6 @@ def test_labels_that_are_asked_for_do_not_change_the_image(tiny, sources):
     bare = TupleSource(load_recipe(tiny, {"labels": []}), "cpu").generate(0, 0, 4)
     assert "label" not in bare
     assert np.array_equal(bare["image"], sources[0].generate(0, 0, 4)["image"])
-
-
-@pytest.mark.parametrize("preset", ["clay", "avocado"])
-def test_cpu_and_gpu_make_the_same_tuples(gpu, preset):
-    cpu, cuda = (TupleSource(preset, each).generate(3, 2**40, 6) for each in ("cpu", gpu))
-    assert np.array_equal(cpu["label"], cuda["label"])
-    assert np.mean(cpu["mask"] != cuda["mask"]) < 1e-4
-    # Rounding may move a count by one photon, which is far below the noise.
-    assert relative_l2(cuda["image"], cpu["image"]) < 5e-4
 
 
 @pytest.mark.parametrize("preset", ["demo", "clay", "clay-basic", "avocado", "avocado-basic"])

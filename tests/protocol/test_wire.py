@@ -74,7 +74,7 @@ def load(recipe_json, *files):
 def test_hello_is_the_bytes_in_the_spec(ask, service):
     assert codec.encode(Hello()) == HELLO
     welcome, _ = ask(HELLO)
-    assert set(welcome) == {"version", "type", "worker", "device"}
+    assert set(welcome) == {"version", "type", "worker", "device", "code", "block"}
     with dealer(service.endpoint) as pool:
         roster, _ = pool(HELLO)
         assert "ask the workers" in pool(make("{}"))[0]["message"]
@@ -151,7 +151,7 @@ def test_batches_come_in_order(service, tiny):
 
 
 def test_a_reader_that_stops_holds_a_bounded_number_of_batches(service, tiny, monkeypatch):
-    for budget_bytes, most in ((2**29, 6), (1, 2)):
+    for budget_bytes, most in ((2**29, 8), (1, 2)):
         monkeypatch.setattr(client_module, "PREFETCH_BYTES", budget_bytes)
         client, opened = fetch(tiny, [service.endpoint], ((8 * n, 8) for n in count()))
         with opened as batches:

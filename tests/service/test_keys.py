@@ -1,4 +1,5 @@
 import stat
+from contextlib import suppress
 
 import pytest
 import zmq
@@ -69,7 +70,9 @@ def test_a_wrong_key_gets_nothing_and_is_told_why(locked, folder, tiny, kind, me
             )
             socket.curve_serverkey = key.pool.encode()
         socket.connect(worker_address(locked.endpoint, before.port))
-        socket.send_multipart(codec.encode_load(Job.load("demo").recipe_json))
+        # Once its handshake has been refused, the socket has nowhere to queue a message.
+        with suppress(zmq.Again):
+            socket.send_multipart(codec.encode_load(Job.load("demo").recipe_json), zmq.DONTWAIT)
         assert not socket.poll(700)
     wait_until(lambda: locked.roster().workers[0].state == "serving")
     assert locked.roster().workers[0].recipes == before.recipes

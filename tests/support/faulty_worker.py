@@ -10,21 +10,21 @@ from pathlib import Path
 from xrayfeed.generator.kernels.cpu import CpuRadiographs
 from xrayfeed.generator.service.process import main
 
-render = CpuRadiographs.render
+begin = CpuRadiographs.begin
 
 
-def faulty_render(self, drawn):
+def faulty_begin(self, drawn, batch):
     paths = [Path(os.environ["FAULTS"], name) for name in (str(os.getpid()), "all")]
     fault = next((path.read_text() for path in paths if path.exists()), "")
-    if fault == "out of memory":
+    if fault == "out of memory" or (fault == "room for 5" and len(drawn[0]) > 5):
         raise RuntimeError("[2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
     if fault == "bug":
         raise ZeroDivisionError("a bug in a kernel")
     if fault == "crash":
         os.abort()
     time.sleep({"slow": 1.5, "hang": 1e6}.get(fault, 0))
-    return render(self, drawn)
+    return begin(self, drawn, batch)
 
 
-CpuRadiographs.render = faulty_render
+CpuRadiographs.begin = faulty_begin
 main()

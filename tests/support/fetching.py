@@ -16,18 +16,23 @@ def fetch(recipe, endpoints, ranges, timeout_s=120, key=None):
 
 
 class Reader:
-    """Reads on and on, and holds each batch against the one that this process makes."""
+    """Reads on and on, and compares each batch with one from this process, on the same device."""
 
     def __init__(self, client, batches, size):
         self.made_by, self.tuples = client.tally.tuples_by_worker, 0
-        self._batches, self._size, self._source = batches, size, TupleSource(client.job)
+        self._batches, self._size, self._job, self._source = batches, size, client.job, None
 
     def read(self, batches=1):
         for start, batch in islice(self._batches, batches):
             assert start == self.tuples
+            self._source = self._source or TupleSource(self._job, self._device())
             expected = self._source.generate(0, start, self._size)
             assert all(np.array_equal(batch[name], array) for name, array in expected.items())
             self.tuples += self._size
+
+    def _device(self):
+        [device] = {name.partition(" on ")[2].split()[0] for name in list(self.made_by)}
+        return device
 
     def read_until(self, condition):
         while not condition():

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -7,7 +8,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-XRAYFEED = str(Path(sys.executable).with_name("xrayfeed"))
+XRAYFEED = shutil.which("xrayfeed", path=Path(sys.executable).parent) or shutil.which("xrayfeed")
 
 
 def is_running(pid):

@@ -11,7 +11,7 @@ def sinogram(recipe, index=0):
     drawn = source.sampler.sample(0, index, 1)
     scene = drawn.slices[0]
     width = int(scene["width"])
-    rows, _ = source.renderer.sinograms(drawn, drawn, width)
+    rows = source.renderer.sinograms(source.renderer.inputs(drawn, width), width)
     tangents = (np.arange(width) - (width - 1) / 2) * scene["column_mm"] / scene["source_object_mm"]
     return drawn, rows[0, ..., :width] * np.hypot(1, tangents)
 

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-import spekpy
 import xraylib
 
 
@@ -21,6 +20,8 @@ def element(symbol, kev):
 
 @cache
 def _tube(kvp):
+    import spekpy
+
     return spekpy.Spek(kvp=kvp, th=12).get_spectrum()
 
 

@@ -49,8 +49,10 @@ def test_the_network_beats_a_per_pixel_linear_fit(trained):
 
 
 @pytest.mark.parametrize("precision", ["float16", "float32"])
-def test_it_learns_on_a_gpu(gpu, tmp_path, precision):
-    stream, summary = train(tmp_path, {"training.steps": 400, "training.precision": precision}, gpu)
+def test_it_learns_on_a_gpu(real_gpu, tmp_path, precision):
+    stream, summary = train(
+        tmp_path, {"training.steps": 400, "training.precision": precision}, real_gpu
+    )
     assert summary["residual_std"] < 0.5 * linear_fit_std(stream)
 
 

@@ -101,12 +101,14 @@ def test_whole_objects_are_held_back_where_there_are_enough(tiny):
     assert len(trained.unique()) == 18
 
 
-def test_a_regressor_learns_from_a_fixed_set_and_fine_tunes_only_its_like(tiny, tmp_path, device):
+def test_a_regressor_learns_from_a_fixed_set_and_fine_tunes_only_its_like(
+    tiny, tmp_path, torch_device
+):
     changes = {"object.mu_per_mm": {"stone": 0.3}, "foreign_objects.counts": [[0, 3]]}
     recipe = load_recipe(with_task(tiny, "regress", steps=200, learning_rate=0.01), changes)
     made = TupleSource(recipe).generate(0, 0, 1000)
     batch = {name: made[name] for name in ("image", "defect_fraction")}
-    feed = RealSet(Job.load(recipe), batch, np.arange(1000), 0, torch.device(device))
+    feed = RealSet(Job.load(recipe), batch, np.arange(1000), 0, torch.device(torch_device))
     guessing = np.abs(made["defect_fraction"] - np.median(made["defect_fraction"])).mean()
     assert Run(feed).fit(tmp_path)["mean_absolute_error"] < 0.4 * guessing
     network = load_checkpoint(tmp_path).network

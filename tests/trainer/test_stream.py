@@ -20,8 +20,8 @@ def joined(batches, count):
     return {name: torch.cat([batch[name] for batch in some]) for name in some[0]}
 
 
-def test_a_batch_holds_what_the_recipe_asks_for(tiny, device):
-    with TupleStream(tiny, 5, workers=0, device=device, start=2**50) as stream:
+def test_a_batch_holds_what_the_recipe_asks_for(tiny, torch_device):
+    with TupleStream(tiny, 5, workers=0, device=torch_device, start=2**50) as stream:
         assert isinstance(stream, IterableDataset)
         batch = next(iter(stream))
     plane = (5, 1, 24, 31)
@@ -36,15 +36,15 @@ def test_a_batch_holds_what_the_recipe_asks_for(tiny, device):
         "starved_fraction": ((5,), torch.float32),
         "clipped_fraction": ((5,), torch.float32),
     }
-    assert {tensor.device for tensor in batch.values()} == {torch.device(device)}
+    assert {tensor.device for tensor in batch.values()} == {torch.device(torch_device)}
     assert batch["index"].tolist() == list(range(2**50, 2**50 + 5))
 
 
-def test_tuples_do_not_depend_on_batch_size_or_workers(tiny, service, device):
+def test_tuples_do_not_depend_on_batch_size_or_workers(tiny, service, torch_device):
     ways = [(12, {"workers": 0}), (4, {"workers": 3}), (1, {"endpoints": [service.endpoint]})]
     results = []
     for batch_size, where in ways:
-        with TupleStream(tiny, batch_size, seed=5, device=device, **where) as stream:
+        with TupleStream(tiny, batch_size, seed=5, device=torch_device, **where) as stream:
             results.append(joined(stream, 48 // batch_size))
     assert results[0]["index"].tolist() == list(range(48))
     assert len(results[0]["image"].unique(dim=0)) == 48
@@ -52,13 +52,13 @@ def test_tuples_do_not_depend_on_batch_size_or_workers(tiny, service, device):
         assert all(torch.equal(other[name], tensor) for name, tensor in results[0].items())
 
 
-def test_one_service_makes_tomograms_too(service, device):
-    local = next(iter(TupleStream("demo-ct", 6, seed=3, workers=0, device=device)))
+def test_one_service_makes_tomograms_too(service, torch_device):
+    local = next(iter(TupleStream("demo-ct", 6, seed=3, workers=0, device=torch_device)))
     with TupleStream("demo-ct", 4, seed=3, start=2, endpoints=[service.endpoint]) as stream:
         served = next(iter(stream))
     assert served["image"].shape == served["fractions"].shape == (4, 2, 64, 64)
     for name, tensor in served.items():
-        assert torch.allclose(tensor, local[name][2:].cpu(), atol=1e-6), name
+        assert torch.equal(tensor, local[name][2:].cpu()), name
 
 
 def test_it_goes_on_where_it_stood_also_from_a_saved_state(tiny, service):
@@ -191,11 +191,11 @@ def test_bad_arguments_are_refused_at_once(tiny, arguments, error, message):
         TupleStream(tiny, **arguments)
 
 
-def test_generating_on_the_users_cuda_stream_races_with_nothing(gpu):
+def test_generating_on_the_users_cuda_stream_races_with_nothing(real_gpu):
     with TupleStream("avocado", 8, workers=0) as stream:
         expected = joined(stream, 6)["image"]
-    own = torch.arange(10**6, device=gpu)
-    with TupleStream("avocado", 8, workers=0, device=gpu) as stream:
+    own = torch.arange(10**6, device=real_gpu)
+    with TupleStream("avocado", 8, workers=0, device=real_gpu) as stream:
         batches, copies = iter(stream), []
         for _ in range(6):
             with torch.cuda.stream(torch.cuda.Stream()):

@@ -24,10 +24,10 @@ def train(tiny, folder, device="cpu", changes=None, **training):
     return stream, run, run.fit(folder)
 
 
-def test_a_classifier_learns_and_its_checkpoints_give_the_same_scores(tiny, tmp_path, device):
+def test_a_classifier_learns_and_its_checkpoints_give_the_same_scores(tiny, tmp_path, torch_device):
     changes = {"foreign_objects.counts": [0, 2], "object.mu_per_mm": {"stone": 0.2}}
     stream, run, summary = train(
-        tiny, tmp_path, device, changes, steps=130, validate_every=50, learning_rate=0.01
+        tiny, tmp_path, torch_device, changes, steps=130, validate_every=50, learning_rate=0.01
     )
     assert summary["accuracy"] > 0.9
     assert summary == json.loads((tmp_path / "summary.json").read_text())
@@ -48,12 +48,12 @@ def test_a_classifier_learns_and_its_checkpoints_give_the_same_scores(tiny, tmp_
     assert len(events.Scalars("data/wait_share")) == 13
 
 
-def test_a_segmenter_learns_at_an_odd_size(tiny, tmp_path, device):
+def test_a_segmenter_learns_at_an_odd_size(tiny, tmp_path, torch_device):
     changes = {"object.mu_per_mm": {"stone": 0.2}}
     *_, summary = train(
         tiny,
         tmp_path,
-        device,
+        torch_device,
         changes,
         task="segment",
         steps=120,

@@ -64,7 +64,7 @@ def test_a_fan_beam_undoes_astras_projection(device, short):
     assert np.linalg.norm(made - image) < 0.02 * np.linalg.norm(image)
 
 
-def test_a_cone_beam_matches_astras_fdk(gpu):
+def test_a_cone_beam_matches_astras_fdk(real_gpu):
     import astra
 
     vectors = rig(TURN)
@@ -75,7 +75,7 @@ def test_a_cone_beam_matches_astras_fdk(gpu):
     config["ReconstructionDataId"] = astra.data3d.create("-vol", astra.create_vol_geom(64, 64, 48))
     astra.algorithm.run(astra.algorithm.create(config))
     theirs, clear = astra.data3d.get(config["ReconstructionDataId"]), truth(geometry)[1]
-    ours = fdk_on(gpu, geometry).reconstruct(images)
+    ours = fdk_on(real_gpu, geometry).reconstruct(images)
     assert np.linalg.norm((ours - theirs)[clear]) < 0.04 * np.linalg.norm(theirs[clear])
 
 

@@ -1,0 +1,99 @@
+"""Every kernel compiles for old and new cards. That needs a CUDA extra, and no GPU."""
+
+import re
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+
+from xrayfeed.generator.ct import steps
+from xrayfeed.generator.ct.records import SLICE
+from xrayfeed.generator.devices import installed_toolkit
+from xrayfeed.generator.fdk.voxels import GRID
+from xrayfeed.generator.kernels.cpu import CpuRadiographs
+from xrayfeed.generator.kernels.photons import BEAM
+from xrayfeed.generator.source import TupleSource
+from xrayfeed.protocol import load_recipe
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not installed_toolkit(), reason="no CUDA extra is installed"),
+]
+CAPABILITIES = [(6, 1), (7, 0)] if installed_toolkit() == 12 else [(7, 5), (9, 0)]
+
+
+def array_type(dtype, ndim):
+    return numba.typeof(np.zeros((2,) * ndim, dtype))
+
+
+def radiograph_signatures():
+    """From what the steps are given on the CPU, with everything switched on."""
+    from xrayfeed.generator.kernels import gpu
+
+    found, tallies = {}, array_type("i8", 2)
+
+    class Recorder(CpuRadiographs):
+        def _each(self, step, grid, given):
+            found[gpu.KERNELS[step]] = numba.typeof(given), numba.typeof(grid)
+
+        def _trace(self, given, *_):
+            found[gpu.trace_kernel] = numba.typeof(given), tallies, numba.int64, numba.int64
+
+        def _expose(self, given, _):
+            found[gpu.expose_kernel] = numba.typeof(given), tallies
+
+    source = TupleSource(load_recipe("conveyor", {"object.models.binning": 3}), "cpu")
+    sampler = source.sampler
+    Recorder(source.recipe, sampler.library.voxels, sampler.mu_per_mm, 1).render(
+        sampler.sample(0, 0, 2)
+    )
+    assert len(found) == len(gpu.KERNELS) + 2
+    return found
+
+
+def signatures():
+    from xrayfeed.generator.ct import gpu as ct
+    from xrayfeed.generator.fdk import gpu as fdk
+
+    def floats(*dimensions):
+        return [array_type("f4", ndim) for ndim in dimensions]
+
+    def together(*members):
+        return numba.types.Tuple(members)
+
+    beams, tallies = array_type(BEAM, 2), array_type("i8", 2)
+    slices, edges = array_type(SLICE, 1), (array_type("u4", 3), *floats(3))
+    projected = together(slices, beams, *edges), together(*floats(4, 4)), numba.typeof((0, 0))
+    labelled, outputs = together(slices, *floats(4), *edges), together(*floats(4, 4, 1, 1, 1))
+    given = {
+        steps.project_vertices: (slices, *floats(4, 2, 4, 4)),
+        steps.take_shadow: (slices, *floats(5, 4)),
+        steps.add_scatter: (slices, *floats(5, 4)),
+        steps.apply_response: floats(4, 2),
+    }
+    return radiograph_signatures() | {
+        **{kernel: (together(*given[step]), numba.int64) for step, kernel in ct.KERNELS.items()},
+        fdk.add_kernel: (array_type(GRID, 1), *floats(3, 2, 3)),
+        ct.transmit_kernel: (*floats(2), *projected, *floats(5)),
+        ct.read_kernel: (slices, beams, *floats(5, 4), tallies),
+        ct.pack_kernel: floats(4, 5),
+        ct.gather_kernel: (slices, *floats(5, 2, 5)),
+        ct.finish_kernel: (labelled, *floats(5), tallies, outputs, numba.int64),
+    }
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=lambda each: "sm_{}{}".format(*each))
+def test_kernels_compile_to_machine_code_in_single_precision(monkeypatch, capability):
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+    from numba import cuda
+    from numba.cuda import dispatcher
+
+    card = SimpleNamespace(compute_capability=capability)
+    monkeypatch.setattr(dispatcher, "get_current_device", lambda: card)
+    options = LinkerOptions(arch="sm_{}{}".format(*capability))
+    for kernel, signature in signatures().items():
+        ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(signature), fastmath=True, cc=capability)
+        assert not re.findall(r"\.f64|\.local|\bcall\b", ptx), kernel
+        machine_code = Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code
+        assert re.search(r"\.entry (\w+)", ptx)[1].encode() in bytes(machine_code)
