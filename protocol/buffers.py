@@ -39,7 +39,7 @@ class Blocks(Generic[Block]):
         self._idle: deque[Block] = deque(maxlen=_MOST_IDLE_BLOCKS)
 
     def borrow(self, size_bytes: int) -> tuple[Block, Array]:
-        """A block, and that many of its bytes. It returns when they and all their views are gone."""
+        """A block, and that many of its bytes. It is lent until they and their views are gone."""
         block = self._idle_block(size_bytes) or self._allocate(size_bytes)
         # Through a memoryview, so that views refer to this array and not straight to the block.
         lent = np.frombuffer(memoryview(block.memory), np.uint8, size_bytes)

@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xrayfeed.generator.export.formats import FORMATS, Entry, Format
+from xrayfeed.generator.export.formats import FORMATS, Entry, Format, image_of
 from xrayfeed.generator.jit import core_count
 from xrayfeed.generator.source import TupleSource
+from xrayfeed.generator.versions import code_digest
+from xrayfeed.protocol.comparison import difference
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import DRAFTS, atomic, claimed, write_bytes
 from xrayfeed.protocol.job import Job, sha256
@@ -28,6 +31,7 @@ from xrayfeed.protocol.runs import RECIPE
 FORMAT, VERSION = "xrayfeed-export", 1
 MANIFEST, LIST = "manifest.json", "tuples.jsonl"
 _BATCH_BYTES, _MOST_IN_A_BATCH = 2**24, 256
+_COMPARED = 24
 # White is set by the first few tuples of a seed, a little above their thickest parts.
 _WHITE_TUPLES, _WHITE_QUANTILE, _WHITE_MARGIN = 16, 0.999, 1.5
 # An export goes on only if these are the same.
@@ -55,6 +59,10 @@ def export_tuples(
         writer, (done, end_bytes) = FORMATS[kind](recipe, manifest["white"]), _whole_part(folder)
         if done > len(indices):
             raise InputError(f"{folder} holds {done:,} tuples already; ask for at least that many")
+        if earlier and done == len(indices):
+            manifest["code"] = earlier.get("code")
+        elif earlier and done and earlier.get("code") != manifest["code"]:
+            _check_same_tuples(source, writer, folder, indices[:done], seed)
         _check_room(folder, (len(indices) - done) * layout(recipe)["image"].nbytes // 8)
         write_bytes(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
         job.save(folder / RECIPE)
@@ -74,6 +82,7 @@ def _manifest(job: Job, kind: str, indices: range, seed: int) -> dict[str, Any]:
         "version": VERSION,
         "data": "synthetic",
         "xrayfeed": version("xrayfeed"),
+        "code": code_digest(),
         "layout": kind,
         "recipe": job.fingerprint,
         "labels": sorted(job.recipe.labels),
@@ -113,6 +122,26 @@ def _earlier(folder: Path, manifest: dict[str, Any], force: bool) -> dict[str, A
                 "choose another folder, or pass --force to replace it"
             )
     return found
+
+
+def _check_same_tuples(
+    source: TupleSource, writer: Format, folder: Path, done: range, seed: int
+) -> None:
+    """Other code wrote these, and this code may add to them only if it makes the same."""
+    count = int(np.clip(_BATCH_BYTES // tuple_bytes(source.recipe), 1, min(len(done), _COMPARED)))
+    made, entries = source.generate(seed, done.start, count), list(islice(_entries(folder), count))
+    kept = {
+        name: np.array([entry[name] for entry in entries], array.dtype)
+        for name, array in made.items()
+        if name in entries[0]
+    }
+    paths = (folder / image_of(entry) for entry in entries)
+    kept["image"] = np.array(list(map(writer.read_image, paths, made["image"])))
+    if found := difference(made, kept):
+        raise InputError(
+            f"{folder} was exported by other code, which made other tuples ({found}); go on with "
+            "that xrayfeed, choose another folder, or pass --force to replace it"
+        )
 
 
 def _clear(folder: Path) -> None:

@@ -22,6 +22,8 @@ Entry = dict[str, Any]
 """A tuple's line in the data set's list."""
 
 _VALIDATION_EVERY = 10
+# Half of a grey level, and a little for the rounding of another processor.
+_LEVEL_WITH_ROUNDING = 0.55
 
 
 def _written(write: Callable[[io.BytesIO], object]) -> bytes:
@@ -45,6 +47,10 @@ class Format(ABC):
     def files(self, name: str, one: Batch) -> dict[str, bytes]:
         """By their paths. The first holds the image."""
 
+    @abstractmethod
+    def read_image(self, path: Path, like: Array) -> Array:
+        """Where the file keeps too few digits to tell it from `like`, it has that one's values."""
+
     def defects(self, one: Batch) -> list[Entry]:
         names = [name for name in PER_DEFECT if name in one and name != "instances"]
         keys = [{"boxes": "box", "kinds": "kind"}.get(name, name) for name in names]
@@ -60,6 +66,10 @@ class Npz(Format):
         arrays: dict[str, Any] = one
         return {f"tuples/{name}.npz": _written(lambda to: np.savez(to, **arrays))}
 
+    def read_image(self, path: Path, like: Array) -> Array:
+        with np.load(path) as arrays:
+            return np.asarray(arrays["image"])
+
 
 class Tiff(Format):
     """Laid out as a folder of real labelled images is."""
@@ -67,6 +77,9 @@ class Tiff(Format):
     def files(self, name: str, one: Batch) -> dict[str, bytes]:
         maps = {key: planes for key, planes in one.items() if planes.ndim == 3 and len(planes)}
         return {f"{key}/{name}.tif": _tiff(maps[key]) for key in dict.fromkeys(["image", *maps])}
+
+    def read_image(self, path: Path, like: Array) -> Array:
+        return np.asarray(tifffile.imread(path)).reshape(like.shape)
 
     def finish(self, folder: Path, entries: Callable[[], Iterator[Entry]]) -> None:
         labels = [name for name in ("label", "defect_fraction") if name in self._recipe.labels]
@@ -104,6 +117,13 @@ class _Pictures(Format):
         return {
             f"images/{name}.png": _written(lambda to: picture.save(to, "PNG", compress_level=1))
         }
+
+    def read_image(self, path: Path, like: Array) -> Array:
+        with Image.open(path) as picture:
+            levels = np.atleast_3d(picture).transpose(2, 0, 1)[: len(like)]
+        step = np.float32(self._white / 255)
+        is_alike = np.abs((like / step).clip(0, 255) - levels) < _LEVEL_WITH_ROUNDING
+        return np.where(is_alike, like, levels * step)
 
 
 class Coco(_Pictures):

@@ -57,8 +57,10 @@ def serve_clients(
             checked_s, all_left = now_s, router.drop_removed_keys()
             for peer in [peer for peer, each in sessions.items() if all_left or each.has_left()]:
                 _end(sessions.pop(peer))
-        for peer, session in sessions.items():
-            _advance(router.socket, peer, session, answer, lambda _: os.eventfd_write(wake, 1))
+        for peer in sessions:
+            _advance(
+                router.socket, peer, sessions[peer], answer, lambda _: os.eventfd_write(wake, 1)
+            )
     # The error that ends a worker may have come since the last pass.
     for peer, session in sessions.items():
         _send_ready(router.socket, peer, session)

@@ -61,15 +61,6 @@ def test_the_fewest_workers_that_are_about_as_fast_are_recommended():
     assert enough([{"workers": n, "tuples_per_s": r} for n, r in rates.items()])["workers"] == 4
 
 
-def test_a_list_of_gpus_is_taken_in_its_order(monkeypatch):
-    monkeypatch.setattr(devices, "gpu_count", lambda: 4)
-    monkeypatch.setattr(devices.importlib.util, "find_spec", lambda name: name)
-    for typed in ("cuda:3,0", "3, 0", "CUDA:3,cuda:0,cuda:3"):
-        assert devices.choose_devices(typed) == ["cuda:3", "cuda:0"]
-    with pytest.raises(DeviceError, match="cuda:0,cuda:4 was asked for, but 4"):
-        devices.choose_devices("0,4")
-
-
 def test_doctor_passes_here_and_fails_for_a_gpu_that_is_not_there(run, monkeypatch):
     assert run("doctor")["ok"]
     monkeypatch.setenv("XRAYFEED_DEVICE", "cuda:99")

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import subprocess
 import time
 
@@ -10,6 +11,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from support.processes import XRAYFEED
+from xrayfeed.generator.export import dataset
 from xrayfeed.generator.export.dataset import export_tuples
 from xrayfeed.generator.scans.labelled import read_labelled
 from xrayfeed.generator.source import TupleSource
@@ -149,3 +151,37 @@ def test_an_export_is_mended_and_extended_but_not_mixed_or_overwritten(dirty, tm
     (tmp_path / "a" / "tuples" / "mine.npz").touch()
     export(dirty, tmp_path / "a", "npz", 1, 4, force=True)
     assert {p.name for p in (tmp_path / "a" / "tuples").iterdir()} == {"mine.npz", "000000005.npz"}
+
+
+@pytest.mark.parametrize("kind", ["npz", "tiff", "coco", "yolo"])
+@pytest.mark.parametrize("factor", [1 + 1e-6, 1.01])
+def test_other_code_adds_to_an_export_only_if_it_makes_the_same(
+    dirty, tmp_path, monkeypatch, kind, factor
+):
+    export(dirty, tmp_path, kind, 6)
+    before = contents(tmp_path)
+
+    def generate(*given, generate=TupleSource.generate):
+        batch = generate(*given)
+        return batch | {"image": factor * batch["image"]}
+
+    monkeypatch.setattr(TupleSource, "generate", generate)
+    monkeypatch.setattr(dataset, "code_digest", lambda: "other")
+    if factor < 1.001:
+        assert export(dirty, tmp_path, kind, 9)["written"] == 3
+        return
+    with pytest.raises(InputError, match=r"other code.*`image` differs"):
+        export(dirty, tmp_path, kind, 9)
+    assert contents(tmp_path) == before
+
+
+def test_a_released_export_goes_on(real_data, tmp_path):
+    if not (released := real_data.parent / "released" / "a72c0e2" / "export").is_dir():
+        pytest.skip("there are no samples of released versions beside XRAYFEED_TEST_DATA")
+    folder = shutil.copytree(released, tmp_path / "e")
+    subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+    earlier = json.loads((folder / "manifest.json").read_text())
+    indices = range(earlier["start"], earlier["start"] + earlier["tuples"] + 1)
+    recipe = load_recipe(folder / "recipe.toml")
+    made = export_tuples(recipe, folder, "coco", indices, earlier["seed"], "cpu", False)
+    assert made["written"] == 1

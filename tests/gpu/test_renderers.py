@@ -1,6 +1,6 @@
 """A GPU makes what the CPU makes, with few calls, and within its memory."""
 
-from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -129,16 +129,11 @@ def test_every_preset_at_full_size(gpu, preset):
 def test_a_batch_takes_one_upload_and_few_launches(gpu, monkeypatch, preset, launches):
     from xrayfeed.generator.kernels import gpu_renderer
 
-    source, calls = TupleSource(load_recipe(preset, {"labels": []}), gpu), Counter()
+    source = TupleSource(load_recipe(preset, {"labels": []}), gpu)
     for name in ("upload", "launch"):
-
-        def counted(*given, name=name, call=getattr(gpu_renderer, name), **more):
-            calls[name] += 1
-            call(*given, **more)
-
-        monkeypatch.setattr(gpu_renderer, name, counted)
+        monkeypatch.setattr(gpu_renderer, name, Mock(wraps=getattr(gpu_renderer, name)))
     source.generate(0, 0, 8)
-    assert calls["upload"] == 1 and 0 < calls["launch"] <= launches
+    assert gpu_renderer.upload.call_count == 1 and gpu_renderer.launch.call_count == launches
 
 
 @pytest.mark.small_gpu

@@ -2,12 +2,11 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from support.fetching import reading
-from support.processes import is_running, wait_until
+from support.processes import is_running, use_faulty_workers, wait_until
 from xrayfeed.generator.service import keeper
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol.errors import WireError
@@ -17,10 +16,8 @@ from xrayfeed.protocol.errors import WireError
 def faulty(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(keeper, "PROGRAM", "support.faulty_worker")
+        use_faulty_workers(patch, folder)
         patch.setattr(keeper, "MOST_PAUSE_S", 1)
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
-        patch.setenv("FAULTS", str(folder))
         with Pool(2, ["cpu"]) as pool:
             pool.faults = folder
             yield pool
@@ -98,13 +95,26 @@ def test_an_error_that_every_worker_has_reaches_the_reader(reader, pool):
         reader.read(1000)
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("out of memory", "OUT_OF"), ("crash", "Aborted")])
-def test_the_timeout_names_why_the_workers_end(pool, tiny, fault, cause):
+def test_a_size_that_fits_in_memory_is_found_and_kept_without_a_restart(reader, pool):
+    before = pool.roster().workers
+    (pool.faults / "all").write_text("room for 5")
+    reader.read(100)
+    assert [each.pid for each in pool.roster().workers] == [each.pid for each in before]
+    assert 1 <= len((pool.faults / "refusals").read_text()) <= 2 * 3
+
+
+def test_no_room_for_one_tuple_is_an_error(reader, pool):
+    (pool.faults / "all").write_text("out of memory")
+    with pytest.raises(WireError, match="not even one tuple fits.*use fewer workers"):
+        reader.read(1000)
+
+
+def test_the_timeout_names_why_the_workers_end(pool, tiny):
     with reading(tiny, [pool.endpoint]) as warm:
         warm.read_until(lambda: len(warm.made_by) == 2)
-    (pool.faults / "all").write_text(fault)
+    (pool.faults / "all").write_text("crash")
     with (
         reading(tiny, [pool.endpoint], timeout_s=3) as reader,
-        pytest.raises(TimeoutError, match=f"(?s)no tuple from .* in 3 s.*{cause}"),
+        pytest.raises(TimeoutError, match=r"(?s)no tuple from .* in 3 s.*Aborted"),
     ):
         reader.read()

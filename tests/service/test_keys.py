@@ -1,4 +1,5 @@
 import stat
+import time
 from contextlib import suppress
 
 import pytest
@@ -76,6 +77,23 @@ def test_a_wrong_key_gets_nothing_and_is_told_why(locked, folder, tiny, kind, me
         assert not socket.poll(700)
     wait_until(lambda: locked.roster().workers[0].state == "serving")
     assert locked.roster().workers[0].recipes == before.recipes
+
+
+def test_a_key_that_is_removed_loses_its_connections_and_the_others_lose_nothing(
+    locked, folder, tiny
+):
+    whole, (_, [path]) = (folder / "pool.key").read_text(), make_keys(folder, ["leaver"])
+    with (
+        reading(tiny, [locked.endpoint], key=read_key(path)) as leaver,
+        reading(tiny, [locked.endpoint], key=read_key(folder / "lab.key")) as stayer,
+    ):
+        leaver.read(), stayer.read()
+        (folder / "pool.key").write_text(whole)
+        end_s = time.monotonic() + 20
+        with pytest.raises(WireError, match="does not know this key"):
+            leaver.read_until(lambda: time.monotonic() > end_s)
+        stayer.read(30)
+    assert not locked.roster().workers[0].restarts
 
 
 def test_a_damaged_pool_key_lets_nobody_in_and_the_pool_says_so(locked, folder, caplog):

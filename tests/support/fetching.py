@@ -20,12 +20,12 @@ class Reader:
 
     def __init__(self, client, batches, size):
         self.made_by, self.tuples = client.tally.tuples_by_worker, 0
-        self._batches, self._size, self._job, self._source = batches, size, client.job, None
+        self.client, self.batches, self._size, self._source = client, batches, size, None
 
     def read(self, batches=1):
-        for start, batch in islice(self._batches, batches):
+        for start, batch in islice(self.batches, batches):
             assert start == self.tuples
-            self._source = self._source or TupleSource(self._job, self._device())
+            self._source = self._source or TupleSource(self.client.job, self._device())
             expected = self._source.generate(0, start, self._size)
             assert all(np.array_equal(batch[name], array) for name, array in expected.items())
             self.tuples += self._size

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import socket
@@ -8,7 +9,15 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from xrayfeed.generator.service import keeper
+
 XRAYFEED = shutil.which("xrayfeed", path=Path(sys.executable).parent) or shutil.which("xrayfeed")
+
+
+def use_faulty_workers(patch, folder):
+    patch.setattr(keeper, "PROGRAM", "support.faulty_worker")
+    patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+    patch.setenv("FAULTS", str(folder))
 
 
 def is_running(pid):
