@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
+
 from xrayfeed.generator.devices import choose_devices, describe, gpu_index
 from xrayfeed.generator.jit import core_count
 from xrayfeed.generator.rendering import Renderer, Wait, nothing_to_wait_for
@@ -109,7 +111,8 @@ class TupleSource:
         from xrayfeed.generator.kernels.cuda import DeviceArray
 
         arrays = {name: DeviceArray.of(each) for name, each in outputs.items()}
-        expected = {name: ((count, *f.shape), f.dtype) for name, f in layout(self.recipe).items()}
+        fields = layout(self.recipe).items()
+        expected = {name: ((count, *each.shape), np.dtype(each.dtype)) for name, each in fields}
         if {name: (each.shape, each.dtype) for name, each in arrays.items()} != expected:
             raise InputError(f"the outputs must have these shapes and types: {expected}")
 

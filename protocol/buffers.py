@@ -42,7 +42,7 @@ class Blocks(Generic[Block]):
         """A block, and that many of its bytes. It is lent until they and their views are gone."""
         block = self._idle_block(size_bytes) or self._allocate(size_bytes)
         # Through a memoryview, so that views refer to this array and not straight to the block.
-        lent = np.frombuffer(memoryview(block.memory), np.uint8, size_bytes)
+        lent = np.frombuffer(block.memory.data, np.uint8, size_bytes)
         weakref.finalize(lent, self._idle.append, block).atexit = False
         return block, lent
 

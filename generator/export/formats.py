@@ -120,7 +120,7 @@ class _Pictures(Format):
 
     def read_image(self, path: Path, like: Array) -> Array:
         with Image.open(path) as picture:
-            levels = np.atleast_3d(picture).transpose(2, 0, 1)[: len(like)]
+            levels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)[: len(like)]
         step = np.float32(self._white / 255)
         is_alike = np.abs((like / step).clip(0, 255) - levels) < _LEVEL_WITH_ROUNDING
         return np.where(is_alike, like, levels * step)

@@ -10,10 +10,8 @@ import pytest
 from PIL import Image
 
 from support.processes import XRAYFEED
-from xrayfeed.generator import devices
 from xrayfeed.generator.timing import enough
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.errors import DeviceError
 
 QUICK = ["--network", "test_resnet", "--set", "training.validation_tuples=32"]
 

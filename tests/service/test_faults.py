@@ -105,7 +105,7 @@ def test_a_size_that_fits_in_memory_is_found_and_kept_without_a_restart(reader, 
 
 def test_no_room_for_one_tuple_is_an_error(reader, pool):
     (pool.faults / "all").write_text("out of memory")
-    with pytest.raises(WireError, match="not even one tuple fits.*use fewer workers"):
+    with pytest.raises(WireError, match=r"not even one tuple fits.*use fewer workers"):
         reader.read(1000)
 
 
