@@ -9,11 +9,11 @@ x-gpus: &gpus
 services:
   generator:
     # A name of its own, or Compose would reuse the image that has no CUDA.
-    image: ${COMPOSE_PROJECT_NAME}-generator-cuda
+    image: ${COMPOSE_PROJECT_NAME}-generator-${CUDA_EXTRA:-cuda}
     pull_policy: build
     build:
       args:
-        EXTRAS: cuda
+        EXTRAS: ${CUDA_EXTRA:-cuda}
     environment:
       XRAYFEED_DEVICE: cuda
     deploy: *gpus

@@ -3,6 +3,7 @@
 The system hands out new memory one page at a time, which costs more than copying an image into it.
 """
 
+import mmap
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -28,7 +29,8 @@ Block = TypeVar("Block", bound=HasMemory)
 
 class PrivateBlock:
     def __init__(self, size_bytes: int) -> None:
-        self.memory: Array = np.empty(size_bytes, np.uint8)
+        # Whole pages, which a GPU can pin without touching anything else.
+        self.memory: Array = np.frombuffer(mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE), np.uint8)
 
 
 class Blocks(Generic[Block]):

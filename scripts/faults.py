@@ -1,7 +1,8 @@
 """Streams small tuples from two pools while things break, and compares them with undisturbed ones.
 
-The seed fixes which faults come, in which order and to whom. It prints one JSON object, and fails
-if any tuple was lost, repeated or different.
+One pool shares its memory, and the other sends frames. The seed fixes which faults come, in which
+order and to whom. It prints one JSON object, and fails if any tuple was lost, repeated or
+different.
 """
 
 import argparse
@@ -79,10 +80,11 @@ class Cable:
 
 
 class Service:
-    def __init__(self, port: int, workers: int) -> None:
+    def __init__(self, port: int, workers: int, shares_memory: bool) -> None:
         self.ports = range(port, port + workers + 1)
         command = Path(sys.executable).with_name("xrayfeed")
         self._command = [command, "serve", f"--port={port}", f"--workers={workers}"]
+        self._environment = os.environ | {"XRAYFEED_SHARED_MEMORY": str(int(shares_memory))}
         self._start()
 
     def restart(self, ending: int) -> None:
@@ -101,7 +103,9 @@ class Service:
         return []
 
     def _start(self) -> None:
-        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        self._process = subprocess.Popen(
+            self._command, stdout=subprocess.DEVNULL, env=self._environment
+        )
 
 
 def await_all(services: list[Service], client: Client) -> None:
@@ -176,7 +180,8 @@ def main() -> None:
     got: list[tuple[int, bytes]] = []
     times_s = []
     with ExitStack() as stack:
-        services, cable = [Service(arguments.port, 2), Service(arguments.port + 3, 1)], Cable()
+        services = [Service(arguments.port, 2, True), Service(arguments.port + 3, 1, False)]
+        cable = Cable()
         for service in services:
             stack.callback(service.stop)
             for port in service.ports:

@@ -12,6 +12,7 @@ from xrayfeed.protocol.layout import Array
 
 SLICE = np.dtype(
     [
+        ("vertices", "u4"),
         ("edges", "u4"),
         ("source_object_mm", "f4"),
         ("source_detector_mm", "f4"),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xrayfeed.generator.ct.phantoms import PhantomSampler
-from xrayfeed.generator.ct.polygons import EDGES
+from xrayfeed.generator.ct.polygons import EDGES, VERTICES
 from xrayfeed.generator.ct.records import SLICE, Drawn
 from xrayfeed.generator.kernels.counters import GEOMETRY_KEY, random_table, spread
 from xrayfeed.generator.physics.beams import Spectral
@@ -49,7 +49,7 @@ class SliceSampler:
         first = np.maximum(scanner.columns / 2 - reach_columns - SPARE_COLUMNS, 0).astype(int)
 
         slices = np.zeros(count, SLICE)
-        slices["edges"] = phantoms.counts[:, EDGES]
+        slices["vertices"], slices["edges"] = phantoms.counts.T[[VERTICES, EDGES]]
         slices["source_object_mm"], slices["source_detector_mm"] = source_mm, detector_mm
         slices["first_column"], slices["width"] = first, scanner.columns - 2 * first
         slices["pixel_mm"], slices["column_mm"] = pixel_mm, scanner.pixel_mm / magnification

@@ -18,7 +18,9 @@ def project_vertices(team: Team, given: tuple[Array, ...], item: int, scan: int,
     scene, cosine, sine = slices[item], directions[0, view], directions[1, view]
     source_mm, centre = scene["source_object_mm"], f32(0.5) * f32(scene["width"]) - f32(0.5)
     per_tangent = source_mm / scene["column_mm"]
-    for each in own(team, 0, vertices_mm.shape[2]):
+    # Not as many as the batch has room for: that would move the end of the vectorised part of this
+    # loop, which rounds differently.
+    for each in own(team, 0, int(scene["vertices"])):
         vertex = u64(each)
         x_mm, y_mm = vertices_mm[item, scan, vertex, 0], vertices_mm[item, scan, vertex, 1]
         past_mm = y_mm * cosine - x_mm * sine

@@ -53,7 +53,14 @@ class _Process:
             self._pipe.send_bytes(self._report.model_dump_json().encode())
 
 
+def _end_with_the_thread(failure: threading.ExceptHookArgs) -> NoReturn:
+    """Its clients would otherwise wait for ever."""
+    threading.__excepthook__(failure)
+    os._exit(1)
+
+
 def main() -> None:
+    threading.excepthook = _end_with_the_thread
     # A stopped process gets SIGHUP and SIGCONT when its parent dies, and can then tidy up.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # It is not in the terminal's foreground, and must not be stopped for writing there.

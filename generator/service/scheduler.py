@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from xrayfeed.generator.service.sessions import Frames, Session
 from xrayfeed.protocol.layout import Batch
@@ -52,7 +52,9 @@ class Part:
 
 class Scheduler:
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        # Each recipe's thread waits for its own, so that idle ones are not woken.
+        self._turns: WeakKeyDictionary[Any, threading.Condition] = WeakKeyDictionary()
         self._tasks: list[Task] = []
         self._parts: list[Part] = []
         # The time that the client who was served last had had before.
@@ -62,19 +64,20 @@ class Scheduler:
         self._stopped: WeakSet[Any] = WeakSet()
 
     def submit(self, task: Task) -> None:
-        with self._changed:
+        with self._lock:
             task.session.used_s = max(task.session.used_s, self._level_s - _MOST_CREDIT_S)
             self._tasks.append(task)
-            self._changed.notify_all()
+            self._turn(task.recipe).notify()
 
     def begin(self, recipe: Hashable, tuples_per_s: float, least_tuples: int) -> Part | None:
         """Wait until it is the turn of one of this recipe's tasks. None follows `stop`."""
-        with self._changed:
+        with self._lock:
             while not (task := self._next(recipe)):
                 if recipe in self._stopped:
                     return None
                 # Nobody announces that a part has become overdue.
-                self._changed.wait(_OVERDUE_S / 4 if self._tasks else None)
+                has_tasks = any(each.recipe is recipe for each in self._tasks)
+                self._turn(recipe).wait(_OVERDUE_S / 4 if has_tasks else None)
             now_s = time.monotonic()
             if self._last_session not in (0, id(task.session)):
                 self._switched_s = now_s
@@ -91,7 +94,7 @@ class Scheduler:
 
     def finish(self, part: Part) -> float:
         """Return the time that it took, apart from waiting for the recipe's earlier parts."""
-        with self._changed:
+        with self._lock:
             now_s, session = time.monotonic(), part.task.session
             self._parts.remove(part)
             for later in self._parts:
@@ -100,19 +103,24 @@ class Scheduler:
             took_s = now_s - part.began_s
             session.used_s = min(session.used_s + took_s, self._level_s + _MOST_DEBT_S)
             self._drop_needless()
-            if self._tasks:
-                self._changed.notify_all()
+            for task in self._tasks:
+                self._turn(task.recipe).notify()
             return took_s
 
     def stop(self, recipe: Hashable) -> bool:
         """Unless it still has tasks."""
-        with self._changed:
+        with self._lock:
             tasks = [*self._tasks, *(part.task for part in self._parts)]
             if any(task.recipe is recipe and task.is_wanted() for task in tasks):
                 return False
             self._stopped.add(recipe)
-            self._changed.notify_all()
+            self._turn(recipe).notify()
             return True
+
+    def _turn(self, recipe: Hashable) -> threading.Condition:
+        if recipe not in self._turns:
+            self._turns[recipe] = threading.Condition(self._lock)
+        return self._turns[recipe]
 
     def _drop_needless(self) -> None:
         self._tasks = [t for t in self._tasks if t.begun < t.request.count and t.is_wanted()]

@@ -100,8 +100,10 @@ class Worker:
                 if not isinstance(error, XrayfeedError):
                     _log.error("a request failed", exc_info=error)
                 cause = "memory" if is_out_of_memory(error) else "worker"
-                report.errors, text = report.errors + 1, f"{type(error).__name__}: {error}"
-                report.last_error = text
+                text = f"{type(error).__name__}: {error}"
+                # The requests that fail behind a fatal error are the same fault.
+                if not report.ending:
+                    report.errors, report.last_error = report.errors + 1, text
                 # Only a new process frees all memory, and a CUDA context stays broken.
                 report.ending |= cause == "memory" or self._services.device != "cpu"
             reply.set_result([codec.encode(Failure(cause=cause, message=text))])

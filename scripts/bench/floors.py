@@ -14,7 +14,6 @@ from unittest.mock import patch
 import torch
 
 from bench.meters import DEVICE, ON_GPU, Row, finish, rate
-from xrayfeed.generator.ct import filters
 from xrayfeed.generator.source import TupleSource
 
 _TUPLES = 256 if ON_GPU else 16
@@ -60,8 +59,8 @@ def _timed(source: TupleSource, steps: list[str]) -> dict[str, float]:
     source.generate(0, 0, _TUPLES)
     with ExitStack() as stack:
         for step in steps:
-            owner = source.renderer if step.startswith("_") else filters
-            stack.enter_context(patch.object(owner, step, metered(step, getattr(owner, step))))
+            call = metered(step, getattr(source.renderer, step))
+            stack.enter_context(patch.object(source.renderer, step, call))
         source.generate(0, 0, _TUPLES)
     return took_s
 
@@ -84,7 +83,7 @@ def _tomogram_work(source: TupleSource) -> dict[str, tuple[float, float]]:
         "_transmit": (readings * drawn.beams["nodes"].mean() * per_node, 8 * readings),
         "_read": (_PER_READING * readings, 16 * readings),
         # Two real transforms of twice the width.
-        "ramp_filtered": (10 * readings * math.log2(2 * width), 16 * readings),
+        "_filtered": (10 * readings * math.log2(2 * width), 16 * readings),
         "_pack": (0, 8 * readings),
         "_gather": (4 * lines * pixels, 4 * readings),
         "_finish": (0, 4 * pixels * (5 * recipe.channels + materials)),

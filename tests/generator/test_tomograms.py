@@ -215,7 +215,7 @@ def test_a_tuple_depends_only_on_seed_and_index(device):
     other = TupleSource(recipe, device, threads=1)
     for item in (6, 0, 3):
         for name, array in other.generate(7, 2**62 + item, 1).items():
-            assert np.allclose(array[0], whole[name][item], rtol=0, atol=1e-6 * (device != "cpu"))
+            assert np.array_equal(array[0], whole[name][item])
     assert not np.allclose(other.generate(8, 2**62, 1)["fractions"], whole["fractions"][:1])
 
 

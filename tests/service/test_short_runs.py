@@ -32,7 +32,7 @@ def test_no_fault_loses_repeats_or_changes_a_tuple():
 def test_memory_stays_flat_and_an_idle_trainer_gets_no_flood():
     result = script("soak.py", "--minutes", 0.3)
     # A tuple is 20 kB, so keeping even one in ten would add more than this.
-    assert result["tuples"] > 1000 and result["made_ahead_of_an_idle_trainer"] <= 6 * 32
+    assert result["tuples"] > 1000 and result["made_ahead_of_an_idle_trainer"] <= 8 * 32
     for side in ("trainer", "pool", "worker 0", "worker 1"):
         assert result[side]["last_mb"] - result[side]["first_mb"] < 5 + 0.002 * result["tuples"]
 

@@ -156,7 +156,8 @@ def test_closing_stops_its_own_pool(tiny):
             next(used)
 
 
-def test_a_plain_script_that_never_closes_its_stream_ends(tmp_path):
+def test_a_plain_script_that_never_closes_its_stream_ends(tmp_path, monkeypatch):
+    monkeypatch.setenv("XRAYFEED_DEVICE", "cpu")
     (tmp_path / "trainer.py").write_text(
         "from xrayfeed.trainer import TupleStream\n"
         "batches = iter(TupleStream('demo', 2))\n"
