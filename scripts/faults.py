@@ -178,7 +178,11 @@ def main() -> None:
     source = TupleSource(job)
     source.generate(0, 0, 1)
     got: list[tuple[int, bytes]] = []
-    times_s = []
+    times_s, expected, checker = [], [], ThreadPoolExecutor(1)
+
+    def undisturbed(start: int) -> tuple[int, bytes]:
+        return start, digest(source.generate(arguments.seed, start, BATCH_SIZE))
+
     with ExitStack() as stack:
         services = [Service(arguments.port, 2, True), Service(arguments.port + 3, 1, False)]
         cable = Cable()
@@ -193,13 +197,12 @@ def main() -> None:
         with closing(batches):
             while not faults.done() or len(got) * BATCH_SIZE < arguments.tuples:
                 start, batch = next(batches)
+                expected.append(checker.submit(undisturbed, len(got) * BATCH_SIZE))
                 got.append((start, digest(batch)))
                 times_s.append(time.monotonic())
 
-    console.print("Making the same tuples undisturbed...")
-    starts = range(0, len(got) * BATCH_SIZE, BATCH_SIZE)
-    expected = [(at, digest(source.generate(arguments.seed, at, BATCH_SIZE))) for at in starts]
-    wrong = sum(a != b for a, b in zip(got, expected, strict=True))
+    console.print("Making the last of the same tuples undisturbed...")
+    wrong = sum(a != b.result() for a, b in zip(got, expected, strict=True))
     gaps = list(pairwise(times_s))
     stalls_s = defaultdict(list)
     for kind, began_s, ended_s in faults.result():
