@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 from importlib.util import find_spec
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from support.commands import command
+from support.slices import SMALL_TOMOGRAMS
 from xrayfeed.generator.devices import gpu_count
 from xrayfeed.generator.models.model import Material, ObjectModel
 from xrayfeed.generator.service.pool import Pool
@@ -128,3 +130,18 @@ def tiny():
 def service():
     with Pool(2, address="tcp://127.0.0.1:0") as pool:
         yield pool
+
+
+@pytest.fixture(scope="session")
+def decomposer(tmp_path_factory):
+    """The folder of one run on tomograms, which all test processes share. Leave it unchanged."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "decomposer"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            changes = SMALL_TOMOGRAMS | {"training.steps": 400, "phantom.air_channel": "true"}
+            options = [f"--set={key}={value}" for key, value in changes.items()]
+            code, _, complaints = command("train", "demo-ct", "-o", folder, "--workers=0", *options)
+            assert not code, complaints
+    return folder

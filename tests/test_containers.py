@@ -2,10 +2,8 @@
 
 import json
 import os
-import platform
 import shutil
 import subprocess
-import sys
 import uuid
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 
+from support.base_image import build as build_base_image
 from support.processes import wait_until
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.job import Job
@@ -46,21 +45,9 @@ def compose_command():
 
 
 @pytest.fixture(scope="module")
-def base_image(compose_command, tmp_path_factory):
-    """Debian with Python 3.11, whose pip installs only from a folder of wheels."""
-    tree, name = tmp_path_factory.mktemp("base"), f"xrayfeed-test-base-{uuid.uuid4().hex[:8]}"
-    run("debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", tree)
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", tree / "wheels"]
-    download += ["--only-binary=:all:", "--python-version=3.11", "setuptools"]
-    tags = [f"manylinux_2_{minor}" for minor in range(5, 37)] + ["manylinux2014"]
-    download += [f"--platform={tag}_{platform.machine()}" for tag in tags]
-    for extra in ("train", "cuda"):
-        run(*download, f".[{extra}]")
-    (tree / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
-    tree.chmod(0o755)
-    with subprocess.Popen(["tar", "-C", tree, "-c", "."], stdout=subprocess.PIPE) as tar:
-        run("docker", "import", f"--change=LABEL {name}=1", "-", name, stdin=tar.stdout)
-    shutil.rmtree(tree)
+def base_image(compose_command):
+    if not (name := os.environ.get("XRAYFEED_TEST_BASE_IMAGE")):
+        build_base_image(name := f"xrayfeed-test-base-{uuid.uuid4().hex[:8]}")
     yield name
     # Every image built on it inherits the label.
     run("docker", "image", "prune", "--all", "--force", f"--filter=label={name}")

@@ -1,4 +1,4 @@
-"""A wheel and a git URL, each in a new, read-only environment outside the checkout."""
+"""A wheel, a git URL and the cuda12 extra, each in a new environment outside the checkout."""
 
 import json
 import os
@@ -33,6 +33,25 @@ def repository(tmp_path_factory):
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "A copy"]):
         run(*git, *step)
     return folder
+
+
+def test_the_cuda12_extra_compiles_for_old_cards(repository, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    tools = "pytest", "pytest-timeout", "hypothesis"
+    run(python, "-m", "pip", "install", "-q", "--no-compile", f"{repository}[cuda12]", *tools)
+    tests = (
+        "-m",
+        "pytest",
+        "-v",
+        "-m",
+        "slow",
+        "-p",
+        "no:cacheprovider",
+        "tests/gpu/test_compilation.py",
+    )
+    printed = run(python, *tests, cwd=ROOT, stdout=subprocess.PIPE, check=False).stdout
+    assert "[sm_61] PASSED" in printed and "[sm_70] PASSED" in printed, printed
 
 
 @pytest.mark.parametrize(("way", "preset"), [("wheel", "demo"), ("git", "demo-ct")])

@@ -122,6 +122,7 @@ def with_fragment(fragment):
     [page for page in PAGES if blocks(page) and page.stem not in ("tutorial", "benchmarks")],
     ids=lambda page: page.name,
 )
+@pytest.mark.slow
 def test_examples_run(page, belongings, tmp_path, monkeypatch):
     shutil.copytree(belongings[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
@@ -154,6 +155,7 @@ def test_examples_run(page, belongings, tmp_path, monkeypatch):
         known["stream"].close()
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(real_data / "discs", "discs")

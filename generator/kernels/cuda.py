@@ -54,25 +54,20 @@ class DeviceArray:
 
 
 class Event:
-    """The end of the work that is on a stream now."""
-
-    _destroy = driver.cuEventDestroy
+    """The end of the work that is on a stream now. Any thread may wait for it."""
 
     def __init__(self, stream: int) -> None:
-        self._handle = None
+        [self._context] = _checked(driver.cuCtxGetCurrent())
         [self._handle] = _checked(driver.cuEventCreate(_SLEEPING | _UNTIMED))
+        _when_freed(self, self._context, driver.cuEventDestroy, self._handle)
         _checked(driver.cuEventRecord(self._handle, stream))
 
     def wait(self) -> None:
-        _checked(driver.cuEventSynchronize(self._handle))
+        _checked(_call_in(self._context, driver.cuEventSynchronize, self._handle))
 
     def precede(self, stream: int) -> None:
         """Make what is queued on that stream from now on wait for this event."""
         _checked(driver.cuStreamWaitEvent(stream, self._handle, 0))
-
-    def __del__(self) -> None:
-        if self._handle is not None:
-            type(self)._destroy(self._handle)
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -111,10 +106,16 @@ def download(source: DeviceArray, target: Array, stream: int) -> None:
 def pin(gpu: int, memory: Array) -> None:
     """Let a GPU write straight into this memory, for as long as the array lives."""
     with cuda.gpus[gpu]:
+        [context] = _checked(driver.cuCtxGetCurrent())
         [refusal] = driver.cuMemHostRegister(memory.ctypes.data, memory.nbytes, 0)
     # Where the system pins no more, the driver copies through its own buffer.
     if not refusal:
-        weakref.finalize(memory, _unpin, gpu, memory.ctypes.data).atexit = False
+        _when_freed(memory, context, driver.cuMemHostUnregister, memory.ctypes.data)
+
+
+def free_unused() -> None:
+    """Numba puts off freeing the memory of its arrays, and CuPy cannot make it do so."""
+    cuda.current_context().memory_manager.deallocations.clear()
 
 
 def gpu_name(gpu: int) -> str:
@@ -129,9 +130,18 @@ def memory_bytes(gpu: int) -> tuple[int, int]:
     return int(total - free), int(total)
 
 
-def _unpin(gpu: int, address: int) -> None:
-    with cuda.gpus[gpu]:
-        driver.cuMemHostUnregister(address)
+def _call_in(context: Any, function: Callable[[Any], Any], argument: Any) -> Any:
+    """Each thread has its own current context, and most have none."""
+    if (pushed := driver.cuCtxPushCurrent(context))[0]:
+        return pushed
+    try:
+        return function(argument)
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+def _when_freed(owner: object, context: Any, function: Callable[[Any], Any], argument: Any) -> None:
+    weakref.finalize(owner, _call_in, context, function, argument).atexit = False
 
 
 def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ from xrayfeed.generator.kernels.cuda import (
     Event,
     cuda,
     download,
+    free_unused,
     launch,
     stream_of,
     upload,
@@ -100,7 +101,7 @@ class GpuRenderer(Renderer):
         self.wait()
         self._buffers.clear()
         with self._context:
-            cuda.current_context().deallocations.clear()
+            free_unused()
 
     def _render(self, drawn: Sequence[Array], names: Sequence[str]) -> Outputs:
         with self._next_slot(self._own_stream) as slot:
@@ -156,7 +157,7 @@ class GpuRenderer(Renderer):
             if name in self._buffers:
                 Event(self._stream).wait()
                 del self._buffers[name]
-                cuda.current_context().deallocations.clear()
+                free_unused()
             size = 1 << (size - 1).bit_length() if size < _ROUNDED_UP_BYTES else size
             memory = cuda.device_array(size, np.uint8)
             self._buffers[name] = DeviceArray.of(memory).address, size, memory

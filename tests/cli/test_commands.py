@@ -43,6 +43,7 @@ def test_train_says_how_often_the_object_is_cut_off(run):
     assert run("train", "demo", "--steps", 2, *QUICK, *narrow)["cut_off"] == 1
 
 
+@pytest.mark.slow
 def test_bench_sweeps_names_the_limit_and_recommends(run, tmp_path):
     result = run("bench", "demo", "--seconds", 0.3, "--device", "cpu", "-o", "curve.png")
     runs = {each["workers"]: each for each in result["runs"]}
@@ -99,6 +100,7 @@ def test_bad_input_gets_a_short_error_and_writes_nothing(run, tmp_path, argument
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_generating_needs_no_torch_and_training_says_how_to_get_it(tmp_path):
     script = "import sys; sys.modules['torch'] = None; from xrayfeed.cli.main import main; main()"
 
@@ -113,6 +115,7 @@ def test_generating_needs_no_torch_and_training_says_how_to_get_it(tmp_path):
     assert "pip install 'xrayfeed[train]'" in call().stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_cement_goes_from_volume_to_network(run, real_data, tmp_path):
     volume = real_data / "volumes" / "cement_128x128x128.tif"
     assert re.search("--voxel-mm.*--mu-per-mm", run("model", volume, "-o", "c.npz", fails=True))

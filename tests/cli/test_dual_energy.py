@@ -1,5 +1,8 @@
 """The commands for materials, spectra and tomograms, run as a user runs them."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import tifffile
@@ -37,10 +40,10 @@ def test_spectrum(run, tmp_path):
     assert "up to 50 kVp" in run(*tube, "--anode", "mo", fails=True)
 
 
-def test_train_evaluate_and_predict(run, tmp_path):
+def test_train_evaluate_and_predict(run, decomposer, tmp_path):
     assert "--baseline is for tomograms" in run("train", "demo", "--baseline", fails=True)
-    summary = run("train", "demo-ct", "-o", "r", "--steps", 150, *SMALL)
-    score = run("evaluate", "r", "--tuples", 32, "--workers", 0)
+    summary = json.loads((shutil.copytree(decomposer, tmp_path / "r") / "summary.json").read_text())
+    score = run("evaluate", "r", "--tuples", 64, "--workers", 0)
     assert score["residual_std"] == pytest.approx(summary["residual_std"], rel=1e-4)
     assert score["figures"] == ["r/evaluation-1/example.png", "r/evaluation-1/histogram.png"]
     assert all(np.array(Image.open(tmp_path / path)).std() > 30 for path in score["figures"])

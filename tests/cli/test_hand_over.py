@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from support.processes import XRAYFEED
@@ -41,6 +42,7 @@ validation_tuples = 64
 """
 
 
+@pytest.mark.slow
 def test_a_run_gives_a_report_a_curve_and_an_onnx_file(run, tmp_path):
     (tmp_path / "line.toml").write_text(RECIPE)
     trained = run("train", "line.toml", "-o", "run", "--workers", 0)
@@ -74,6 +76,7 @@ def test_a_run_gives_a_report_a_curve_and_an_onnx_file(run, tmp_path):
     assert "--force" in run("export", "run", fails=True)
 
 
+@pytest.mark.slow
 def test_the_papers_experiments_take_folders_of_scans(tmp_path):
     body, stones = BALLS[0], [BALLS[1], ((-6, -8, -4), 4, 0.05)]
     for part in ("train", "test"):

@@ -17,6 +17,7 @@ DISCS = "--source-object-mm", 410.66, "--source-detector-mm", 553.74, "--pixel-m
 CYLINDER = "--source-object-mm", 308.7, "--source-detector-mm", 457.7, "--pixel-mm", 0.7406
 
 
+@pytest.mark.slow
 def test_a_sideways_scan_becomes_a_network_that_finds_its_stone(run, tmp_path):
     vectors = rig(np.arange(90) * 4.0, 2.4, 1.5)
     true = np.rot90(depths(vectors), -1, (1, 2))
@@ -84,6 +85,7 @@ def test_reconstruct_writes_a_volume_and_vectors_that_give_the_same_again(run, t
     )
 
 
+@pytest.mark.slow
 def test_a_real_disc_is_segmented_as_published_and_projects_as_measured(run, real_data, tmp_path):
     scan = real_data / "discs" / "tb_sinogram.tif", *DISCS
     run("model", *scan, "-o", "tb.npz")
@@ -99,6 +101,7 @@ def test_a_real_disc_is_segmented_as_published_and_projects_as_measured(run, rea
     assert compared["relative_l2"] < 0.015 and 0.8 < compared["noise_ratio"] < 1.25
 
 
+@pytest.mark.slow
 def test_the_real_cylinder_has_two_beads_at_their_distance(run, real_data, tmp_path):
     given = real_data / "cylinder", *CYLINDER, "--axis", "horizontal"
     run("model", *given, "-o", "c.npz", "--materials", "plastic,bead")

@@ -70,6 +70,7 @@ def last_of(tmp_path):
     return load_checkpoint(path)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_after_a_kill_with_two_ranks_and_after_ctrl_c(trainer, tmp_path, tiny):
     with trainer("tiny.toml", "--resume", "--workers", 1) as killed:
         killed.reach(25)
@@ -101,6 +102,7 @@ def test_a_run_goes_on_after_a_kill_with_two_ranks_and_after_ctrl_c(trainer, tmp
     assert [step[:2] for step in steps] == unbroken(tiny, 0, last_of(tmp_path).next_index)
 
 
+@pytest.mark.slow
 def test_a_trainer_that_loses_its_generators_says_so_saves_and_fails(trainer, tmp_path):
     with serving("--workers", 1) as server:
         where = ["--endpoint", server.endpoint, "--timeout-s", 8]
@@ -114,6 +116,7 @@ def test_a_trainer_that_loses_its_generators_says_so_saves_and_fails(trainer, tm
     assert last_of(tmp_path).step == len(starved.seen()) >= 3
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_rank_stops_both_at_the_same_step(trainer, tmp_path, service):
     with trainer("tiny.toml", "--endpoint", service.endpoint, ranks=2) as pair:
         pair.reach(3)

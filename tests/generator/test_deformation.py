@@ -26,6 +26,7 @@ POSE = {
 
 @pytest.mark.parametrize("index", [0, 1, 2])
 @pytest.mark.parametrize("preset", ["avocado", "clay"])
+@pytest.mark.slow
 def test_full_size_tuples_match_dense_samples_along_their_rays(device, preset, index):
     recipe, model = load_recipe(preset, POSE), builtin_model(preset)
     source = TupleSource(recipe, device)
@@ -45,6 +46,7 @@ def test_full_size_tuples_match_dense_samples_along_their_rays(device, preset, i
 
 
 @pytest.mark.parametrize(("preset", "side"), [("avocado", 520), ("clay", 450)])
+@pytest.mark.slow
 def test_full_size_tuples_match_the_deformed_volume(device, preset, side):
     recipe, model = load_recipe(preset, POSE), builtin_model(preset)
     source = TupleSource(recipe, device)

@@ -119,6 +119,7 @@ def test_yolo_has_the_same_boxes_as_shares_and_a_balanced_split(dirty, tmp_path)
     assert all((tmp_path / name).exists() for name in val)
 
 
+@pytest.mark.slow
 def test_a_killed_export_goes_on_to_the_same_files(tmp_path):
     size = ["--set=scanner.rows=16", "--set=scanner.columns=16", "--set=scanner.pixel_mm=6"]
     command = [XRAYFEED, "export", "demo", "--tuples", "3000", *size, "--format", "coco", "--json"]

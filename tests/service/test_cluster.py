@@ -42,6 +42,7 @@ def cluster():
     started.shutdown()
 
 
+@pytest.mark.slow
 def test_training_goes_on_while_a_node_joins_and_one_leaves(cluster, tiny, tmp_path, monkeypatch):
     pool_key, [key] = make_keys(tmp_path, ["trainer"])
     training = {"network": "compact", "steps": 60, "batch_size": 16, "validation_tuples": 16}
@@ -74,6 +75,7 @@ def test_training_goes_on_while_a_node_joins_and_one_leaves(cluster, tiny, tmp_p
     assert torch.equal(torch.cat(images), torch.cat(undisturbed))
 
 
+@pytest.mark.slow
 def test_workers_share_a_nodes_gpu_and_never_fall_back_to_its_cpu(cluster):
     import ray
 

@@ -7,6 +7,10 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def script(name, *arguments):
     path = Path(__file__).parents[2] / "scripts" / name

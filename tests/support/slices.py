@@ -4,6 +4,14 @@ import numpy as np
 
 from xrayfeed.generator.source import TupleSource
 
+SMALL_TOMOGRAMS = {
+    "scanner.views": 100,
+    "scanner.columns": 125,
+    "scanner.pixel_mm": 1.6,
+    "reconstruction.pixels": 32,
+    "training.validation_tuples": 64,
+}
+
 
 def sinogram(recipe, index=0):
     """What was drawn, and its -ln(I / I0) as (channel, view, simulated column)."""

@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 
+from support.slices import SMALL_TOMOGRAMS
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
@@ -16,21 +19,19 @@ from xrayfeed.trainer.optimizers import Muon
 from xrayfeed.trainer.prediction import check_plausible, decompose
 from xrayfeed.trainer.training import Run
 
-SCANNER = {"scanner.views": 100, "scanner.columns": 125, "scanner.pixel_mm": 1.6}
-SMALL = SCANNER | {"reconstruction.pixels": 32, "training.validation_tuples": 64}
-
 
 def train(folder, changes, device="cpu"):
-    recipe = load_recipe("demo-ct", SMALL | changes)
+    recipe = load_recipe("demo-ct", SMALL_TOMOGRAMS | changes)
     stream = TupleStream(recipe, recipe.training.batch_size, workers=0, device=device)
     return stream, Run(stream).fit(folder)
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run")
-    stream, summary = train(folder, {"training.steps": 400, "phantom.air_channel": True})
-    return stream, summary, load_checkpoint(folder).network
+def trained(decomposer):
+    recipe = load_recipe(decomposer / "recipe.toml")
+    stream = TupleStream(recipe, recipe.training.batch_size, workers=0)
+    summary = json.loads((decomposer / "summary.json").read_text())
+    return stream, summary, load_checkpoint(decomposer).network
 
 
 def linear_fit_std(stream):
@@ -147,7 +148,7 @@ def test_the_baseline_is_the_papers():
 
 
 def test_a_fixed_set_is_made_once_and_shuffled():
-    stream = TupleStream(load_recipe("demo-ct", SMALL), 4, workers=0)
+    stream = TupleStream(load_recipe("demo-ct", SMALL_TOMOGRAMS), 4, workers=0)
     batches = iter(FixedSet(stream, 12))
     epochs = [
         torch.cat([next(batches)["image"] for _ in range(3)]).sum((1, 2, 3)) for _ in range(2)

@@ -29,6 +29,7 @@ def test_the_fit_recovers_a_known_curve():
 
 
 @pytest.mark.parametrize(("count", "slope"), [(500, 4), (100, 8)])
+@pytest.mark.slow
 def test_the_bound_covers_the_true_size_19_times_in_20(count, slope):
     rng, true_mm = np.random.default_rng(1), A50_MM * 9 ** (1 / slope)
     covered = np.mean(

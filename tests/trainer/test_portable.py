@@ -22,6 +22,7 @@ SMALL_CT = {"scanner.views": 32, "reconstruction.pixels": 32, "training.width": 
         (None, False),
     ],
 )
+@pytest.mark.slow
 def test_onnx_runtime_matches_torch_on_other_images(tiny, tmp_path, training, from_counts):
     recipe = load_recipe(*((tiny, {"training": training}) if training else ("demo-ct", SMALL_CT)))
     traced, batch = TupleStream(recipe, 7, workers=0).take(0, 14)

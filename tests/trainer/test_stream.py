@@ -80,7 +80,8 @@ def test_it_goes_on_where_it_stood_also_from_a_saved_state(tiny, service):
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(
-    ("workers", "context", "loaders"), [(1, "fork", 4), (0, "fork", 2), (1, "spawn", 2)]
+    ("workers", "context", "loaders"),
+    [(1, "fork", 4), (0, "fork", 2), pytest.param(1, "spawn", 2, marks=pytest.mark.slow)],
 )
 def test_a_data_loader_repeats_no_tuple_within_or_across_epochs(tiny, workers, context, loaders):
     with TupleStream(tiny, 3, workers=workers) as stream:
@@ -116,6 +117,7 @@ def test_ranks_take_turns(tiny, monkeypatch):
 
 
 @pytest.mark.parametrize(("strategy", "loaders", "steps"), [("ddp_fork", 0, 20), ("ddp", 1, 10)])
+@pytest.mark.slow
 def test_ranks_of_a_users_lightning_loop_repeat_no_tuple(
     tiny, service, tmp_path, strategy, loaders, steps
 ):

@@ -48,6 +48,7 @@ def test_a_classifier_learns_and_its_checkpoints_give_the_same_scores(tiny, tmp_
     assert len(events.Scalars("data/wait_share")) == 13
 
 
+@pytest.mark.slow
 def test_a_segmenter_learns_at_an_odd_size(tiny, tmp_path, torch_device):
     changes = {"object.mu_per_mm": {"stone": 0.2}}
     *_, summary = train(
