@@ -29,6 +29,7 @@ from xrayfeed.protocol.errors import WireError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import Batch, empty_batch
 from xrayfeed.protocol.progress import console
+from xrayfeed.protocol.wire import link
 from xrayfeed.protocol.wire.client import Client
 from xrayfeed.protocol.wire.connection import ask_roster
 from xrayfeed.protocol.wire.messages import WorkerStatus
@@ -173,6 +174,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--port", type=int, default=25555, help="the first of five")
     arguments = parser.parse_args()
+    # A client gives a worker that was late a rest of up to 30 s, which each fault would wait for.
+    link._MOST_REST_S = 0.2
 
     job = Job.load(load_recipe("demo", SMALL | {"labels": ["label", "mask", "thickness_mm"]}))
     source = TupleSource(job)
