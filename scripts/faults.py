@@ -36,9 +36,13 @@ from xrayfeed.protocol.wire.messages import WorkerStatus
 
 BATCH_SIZE = 64
 SMALL = {"scanner.rows": 24, "scanner.columns": 31, "scanner.pixel_mm": 4.5}
+SMALL |= {"scanner.rays_per_side": 1}
 KINDS = ("kill", "freeze", "pool restart", "reset link", "silent link")
 # Long enough for a silent link to be given up, and a frozen worker to be restarted.
 LONG_S = 12.0
+# While workers start, the reader pauses this long after each batch, which leaves them a core.
+PAUSE_S = 0.08
+recovering = threading.Event()
 
 
 class Cable:
@@ -112,6 +116,7 @@ class Service:
 def await_all(services: list[Service], client: Client) -> None:
     """Until every worker delivers, so that each fault hits one that is at work."""
     made = client.tally.tuples_by_worker
+    recovering.set()
     for service in services:
         before = made.copy()
         while not (workers := service.workers()) or not all(
@@ -122,6 +127,8 @@ def await_all(services: list[Service], client: Client) -> None:
             time.sleep(0.1)
             if not workers:
                 before = made.copy()
+    recovering.clear()
+    time.sleep(2 * PAUSE_S)
 
 
 def disturb(
@@ -203,6 +210,7 @@ def main() -> None:
                 expected.append(checker.submit(undisturbed, len(got) * BATCH_SIZE))
                 got.append((start, digest(batch)))
                 times_s.append(time.monotonic())
+                time.sleep(PAUSE_S * recovering.is_set())
 
     console.print("Making the last of the same tuples undisturbed...")
     wrong = sum(a != b.result() for a, b in zip(got, expected, strict=True))

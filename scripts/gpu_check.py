@@ -78,7 +78,7 @@ def steps(folder: Path, small: bool) -> Iterator[Step]:
 
 def run(command: list[object], limit_s: float) -> tuple[str, str]:
     """How it ended, and its output, which is also printed as it comes."""
-    lines: list[str] = []
+    output: list[str] = []
     with subprocess.Popen(
         list(map(str, command)),
         stdin=subprocess.DEVNULL,
@@ -91,9 +91,10 @@ def run(command: list[object], limit_s: float) -> tuple[str, str]:
     ) as process:
 
         def copy() -> None:
-            for line in process.stdout:
-                print(line, end="", flush=True)
-                lines.append(line)
+            # Not by lines, since pytest shows its progress within one.
+            while character := process.stdout.read(1):
+                print(character, end="", flush=True)
+                output.append(character)
 
         (copier := threading.Thread(target=copy, daemon=True)).start()
         try:
@@ -108,7 +109,7 @@ def run(command: list[object], limit_s: float) -> tuple[str, str]:
                     os.killpg(process.pid, ending)
                     process.wait(_ENDING_S)
             copier.join(_ENDING_S)
-    return result, "".join(lines)
+    return result, "".join(output)
 
 
 def main() -> None:
