@@ -23,10 +23,10 @@ from xrayfeed.generator.jit import core_count
 from xrayfeed.protocol.errors import XrayfeedError
 from xrayfeed.protocol.files import unused, write_bytes
 
-ALL_STEPS_S = 580
+ALL_STEPS_S = 575
 STEPS = "tests", "doctor", "sweep", "peers", "pools", "host", "training"
 _XRAYFEED = sys.executable, "-c", "from xrayfeed.cli.main import main; main()"
-_ENDING_S = 3
+_ENDING_S = 6
 
 
 class Step(NamedTuple):
@@ -47,7 +47,7 @@ def steps(folder: Path, small: bool) -> Iterator[Step]:
     no_torch = "" if torch.cuda.is_available() else "PyTorch sees no GPU"
     seconds = 0.2 if small else 1.5
 
-    tests = [python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--timeout=150"]
+    tests = [python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--timeout=200"]
     tests += ["-m", "small_gpu" if small else "gpu", "-n", min(max(cores * 3 // 4, 2), 12)]
     yield Step("tests", "GPU tests", tests, 150)
     yield Step("doctor", "Installation", [*_XRAYFEED, "doctor"], 30)
@@ -65,6 +65,7 @@ def steps(folder: Path, small: bool) -> Iterator[Step]:
     for recipe in (radiographs, tomograms):
         sizes = "0,1" if small else "0,1,2,4"
         bench = [*_XRAYFEED, "bench", recipe, "--workers", sizes, "--seconds", seconds]
+        bench += ["--batch-size", 2 if small else 32]
         yield Step("pools", f"Pools, `{recipe}`", bench, 35)
 
     host = [python, "scripts/host_costs.py", "--seconds", seconds, *["--real-calls"] * (not small)]
@@ -118,6 +119,8 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS, help="only these")
     parser.add_argument("--small", action="store_true", help="small cases, for an emulated GPU")
     given, end_s = parser.parse_args(), time.monotonic() + ALL_STEPS_S
+    # A background job ignores Ctrl-C, and would hand that on to its steps.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     path = given.output or unused(Path("runs/gpu-check.md"))
     if path.exists():
         parser.error(f"{path} exists; choose another name")

@@ -125,7 +125,7 @@ def test_every_preset_at_full_size(gpu, preset):
 
 
 @pytest.mark.small_gpu
-@pytest.mark.parametrize(("preset", "launches"), [("demo", 4), ("demo-ct", 7)])
+@pytest.mark.parametrize(("preset", "launches"), [("demo", 3), ("demo-ct", 7)])
 def test_a_batch_takes_one_upload_and_few_launches(gpu, monkeypatch, preset, launches):
     from xrayfeed.generator.kernels import gpu_renderer
 
