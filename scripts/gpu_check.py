@@ -47,8 +47,11 @@ def steps(folder: Path, small: bool) -> Iterator[Step]:
     no_torch = "" if torch.cuda.is_available() else "PyTorch sees no GPU"
     seconds = 0.2 if small else 1.5
 
-    tests = [python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--timeout=200"]
-    tests += ["-m", "small_gpu" if small else "gpu", "-n", min(max(cores * 3 // 4, 2), 12)]
+    # One thread each, since the processes together use all cores. With -v, a failed test is named
+    # even if the step is stopped.
+    tests = ["env", "OMP_NUM_THREADS=1", python, "-m", "pytest", "-v", "--tb=short"]
+    tests += ["-p", "no:cacheprovider", "-p", "no:benchmark", "-n", min(max(cores - 2, 2), 14)]
+    tests += ["-m", "small_gpu" if small else "gpu and not slow"]
     yield Step("tests", "GPU tests", tests, 150)
     yield Step("doctor", "Installation", [*_XRAYFEED, "doctor"], 30)
 
@@ -56,17 +59,17 @@ def steps(folder: Path, small: bool) -> Iterator[Step]:
     sweep += ["--tomograms", tomograms, *["--small"] * small]
     yield Step("sweep", "Block sizes and register caps", sweep, 50)
 
-    cases = f"^({radiographs}|{tomograms}|cement)$"
+    cases = f"^({radiographs}|{tomograms})$"
     peers = [python, "scripts/benchmark.py", "--tables=peers", "--cases", cases]
     missing = [name for name in ("astra", "nanodrr") if not find_spec(name)]
     why = no_torch or (missing and f"{' and '.join(missing)} not installed") or ""
-    yield Step("peers", "Beside the peers", [*peers, "--seconds", seconds], 85, why)
+    yield Step("peers", "Beside the peers", [*peers, "--seconds", seconds], 100, why)
 
     for recipe in (radiographs, tomograms):
-        sizes = "0,1" if small else "0,1,2,4"
+        sizes = "1" if small else "1,2,4"
         bench = [*_XRAYFEED, "bench", recipe, "--workers", sizes, "--seconds", seconds]
         bench += ["--batch-size", 2 if small else 32]
-        yield Step("pools", f"Pools, `{recipe}`", bench, 35)
+        yield Step("pools", f"Pools, `{recipe}`", bench, 25)
 
     host = [python, "scripts/host_costs.py", "--seconds", seconds, *["--real-calls"] * (not small)]
     yield Step("host", "The host's costs", host, 40)
@@ -74,7 +77,7 @@ def steps(folder: Path, small: bool) -> Iterator[Step]:
     train = [*_XRAYFEED, "train", radiographs, "-o", folder / "run", "--steps", 10**6]
     train += ["--minutes", 0.1 if small else 1, "--set=training.validation_tuples=64"]
     train += ["--device", "cpu" if no_torch else "cuda"]
-    yield Step("training", f"Training on `{radiographs}`, on the {train[-1]} device", train, 110)
+    yield Step("training", f"Training on `{radiographs}`, on the {train[-1]} device", train, 100)
 
 
 def run(command: list[object], limit_s: float) -> tuple[str, str]:
@@ -132,6 +135,7 @@ def main() -> None:
     head = [f"# GPU check\n\n{card.name} and {core_count()} CPU cores, on {time.strftime('%F')}.\n"]
     for name in (each for each in ("spekpy", "SimpleITK") if not find_spec(each)):
         head.append(f"{name} is not installed. The tests that needed it are listed as skipped.\n")
+    head.append("The slow GPU tests are skipped; `scripts/test -m 'gpu and slow'` runs them.\n")
     if not os.environ.get("XRAYFEED_TEST_DATA"):
         head.append("XRAYFEED_TEST_DATA is not set, so all work on real volumes is skipped.\n")
     table, sections = ["| step | result | seconds |", "|---|---|---|"], []

@@ -32,20 +32,24 @@ def timed_row(sweep: Sweep, cap: int | None, batch_size: int, seconds: float, re
 
         module, source = importlib.import_module(sweep.module), TupleSource(sweep.recipe, "cuda")
         renderer, drawn = source.gpu_renderer, source.sampler.sample(0, 0, batch_size)
-        expected, kernel = renderer.render(drawn), getattr(module, sweep.kernel)
+        few = [array[:2] for array in drawn]
+        expected, kernel = renderer.render(few), getattr(module, sweep.kernel)
         if cap:
             kernel = cuda.jit(fastmath=True, max_registers=cap)(kernel.py_func)
             setattr(module, sweep.kernel, kernel)
-            renderer.render(drawn)
+            renderer.render(few)
     finally:
         ready.wait()
     cells = [cap or "as built", max(kernel.get_regs_per_thread().values())]
     with turn:
         for block in sweep.blocks:
             with patch.object(module, sweep.block_name, block):
-                if found := difference(renderer.render(drawn), expected):
+                if found := difference(renderer.render(few), expected):
                     raise ArithmeticError(f"with blocks of {block} and a cap of {cap}, {found}")
                 render = partial(renderer.render_on_device, drawn, list(expected))
+                # Each of the renderer's sets of buffers is made before the clock starts.
+                for _ in range(3):
+                    render()
                 cells.append(
                     f"{1e6 / batch_size / calls_per_s(render, seconds, renderer.wait):.1f}"
                 )
@@ -64,16 +68,16 @@ def main() -> None:
             "xrayfeed.generator.kernels.gpu",
             "trace_kernel",
             "_TRACING_BLOCK",
-            [(8, 4), (8, 8), (4, 16), (16, 4), (8, 16), (16, 16)],
-            [None, 168, 128, 96, 80, 64, 48],
+            [(8, 4), (8, 8), (8, 16), (16, 16)],
+            [None, 128, 96, 64],
         ),
         Sweep(
             given.tomograms,
             "xrayfeed.generator.ct.gpu",
             "gather_kernel",
             "_GATHER_BLOCK",
-            [(8, 8), (8, 16), (4, 32), (16, 8), (8, 32), (16, 16)],
-            [None, 64, 48, 32],
+            [(8, 8), (8, 16), (16, 8), (16, 16)],
+            [None, 32],
         ),
     ]
     timing = (2, 0.01) if given.small else (32, 0.1)

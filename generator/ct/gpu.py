@@ -39,7 +39,6 @@ _WARP, _ROWS_PER_BLOCK = 32, 4
 # Tuples are made a few at a time, within about this much memory and this share of the GPU's.
 _WORKING_BYTES, _WORKING_SHARE, _MOST_IN_A_CHUNK = 3 * 2**30, 1 / 16, 256
 _BYTES_PER_READING, _BYTES_PER_SEEN_VERTEX, _BYTES_PER_PIXEL = 40, 8, 16
-_MOST_PADDING = 1.2
 # Each copy of the kernel has its own.
 step: Step
 
@@ -131,12 +130,12 @@ class GpuTomograms(GpuRenderer, Pipeline):
             first += size
 
     def _padded_length(self, columns: int, reach_columns: float) -> int:
-        """cuFFT is fastest at powers of two, and halves the work of real rows of even length."""
-        least = columns + int(reach_columns) + 1
-        power_of_two = 1 << (least - 1).bit_length()
-        if power_of_two <= _MOST_PADDING * least:
-            return power_of_two
-        return 2 * int(scipy.fft.next_fast_len(-(-least // 2), real=True))
+        """Even, which is faster for real rows, and never a power of two.
+
+        Those are faster still, but there cuFFT's rounding depends on how many rows it is given.
+        """
+        length = 2 * int(scipy.fft.next_fast_len((columns + int(reach_columns)) // 2 + 1, True))
+        return length if length.bit_count() > 1 else 9 * max(length // 8, 2)
 
     def _rows(self, shape: tuple[int, ...]) -> Array:
         rows: Array = cupy.empty(shape, np.float32)

@@ -1,5 +1,6 @@
 """A GPU makes what the CPU makes, with few calls, and within its memory."""
 
+import itertools
 from unittest.mock import Mock
 
 import numpy as np
@@ -122,6 +123,25 @@ def test_every_preset_at_full_size(gpu, preset):
     expected, made = (TupleSource(preset, each).generate(3, 2**40, 7) for each in ("cpu", gpu))
     assert difference(made, expected) is None
     assert relative_difference(made["image"], expected["image"]) < 1e-4
+
+
+@pytest.mark.parametrize("preset", ["avocado", "mg-al", "nordic-gold"])
+def test_full_size_tuples_do_not_depend_on_their_batch(gpu, preset):
+    source = TupleSource(preset, gpu)
+    parts = [
+        source.generate(0, start, count)["image"] for start, count in ((0, 1), (1, 2), (3, 29))
+    ]
+    assert np.array_equal(np.concatenate(parts), source.generate(0, 0, 32)["image"])
+
+
+@pytest.mark.small_gpu
+def test_rows_are_padded_enough_and_never_to_a_power_of_two(gpu):
+    renderer = TupleSource("demo-ct", gpu).renderer
+    for columns, reach in itertools.product(
+        [8, 9, 250, 500, 1000, 1016, 16384], [0, 3.5, 15, 1015]
+    ):
+        length = renderer._padded_length(columns, reach)
+        assert length > columns + reach and length % 2 == 0 and length.bit_count() > 1
 
 
 @pytest.mark.small_gpu
