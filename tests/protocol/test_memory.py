@@ -1,6 +1,7 @@
 """Memory that is used again, and memory that a worker shares."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -57,13 +58,18 @@ def test_both_ways_deliver_the_same_and_leave_nothing_open(
 ):
     def blocks():
         folders = [Path(f"/proc/{each.pid}/fd") for each in service.roster().workers]
-        opened = [str(link.resolve()) for folder in folders for link in folder.iterdir()]
-        return len({name for name in opened if "memfd:xrayfeed" in name})
+        opened = []
+        for link in (link for folder in folders for link in folder.iterdir()):
+            # A descriptor may be closed at any moment.
+            with suppress(OSError):
+                opened.append(str(link.readlink()))
+        return {name for name in opened if "memfd:xrayfeed" in name}
 
     monkeypatch.setenv("XRAYFEED_SHARED_MEMORY", setting)
     caplog.set_level(logging.INFO, "xrayfeed")
+    before = blocks()
     with reading(tiny, [service.endpoint], 37) as reader:
         reader.read(30)
+        assert bool(blocks() - before) == (setting == "1")
     assert way in caplog.text
-    # Each worker keeps the empty one by which clients find out whether they can read its memory.
-    wait_until(lambda: blocks() == 2)
+    wait_until(lambda: blocks() <= before)

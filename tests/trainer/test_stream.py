@@ -160,6 +160,8 @@ def test_closing_stops_its_own_pool(tiny):
 
 def test_a_plain_script_that_never_closes_its_stream_ends(tmp_path, monkeypatch):
     monkeypatch.setenv("XRAYFEED_DEVICE", "cpu")
+    # Compiles the kernels, or the script would say that it is waiting.
+    next(iter(TupleStream("demo", 1, workers=0)))
     (tmp_path / "trainer.py").write_text(
         "from xrayfeed.trainer import TupleStream\n"
         "batches = iter(TupleStream('demo', 2))\n"
