@@ -47,12 +47,14 @@ def _libraries() -> str:
 
 
 def _cache() -> str:
-    from xrayfeed.generator.jit import cache_folder
+    from xrayfeed.generator.cache import cache_folder
 
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache_folder()).close()
     except OSError as error:
+        if any(cache_folder().glob("kernels-*")):
+            return f"{cache_folder()}, read-only: what it lacks is made again at every start"
         raise OSError(f"{error}; set XRAYFEED_CACHE to a folder that you can write to") from None
     return str(cache_folder())
 

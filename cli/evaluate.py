@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from xrayfeed.cli import options
 from xrayfeed.cli.feeds import Workers, open_stream, read_real
-from xrayfeed.cli.reading import IMAGES, Reading, with_reading
-from xrayfeed.cli.scores import FIGURES, SYNTHETIC, draw_score, score_lines
+from xrayfeed.cli.reading import RADIOGRAPHS, Reading, with_reading
+from xrayfeed.cli.scores import SYNTHETIC, draw_score, score_lines
 
 
-@with_reading(IMAGES)
+@with_reading(RADIOGRAPHS)
 def evaluate(
     run: options.RunPath,
     real: Annotated[
@@ -40,14 +40,12 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Score a run's best checkpoint on tuples that it never saw, or on real images."""
-    import numpy as np
-
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_existing
-    from xrayfeed.protocol.runs import RECIPE, folder_of
+    from xrayfeed.protocol.runs import FIGURES, RECIPE, folder_of
     from xrayfeed.trainer import evaluation
     from xrayfeed.trainer.checkpoints import load_checkpoint
-    from xrayfeed.trainer.real import in_batches
+    from xrayfeed.trainer.real import image_hashes, in_batches, unseen_rows
     from xrayfeed.trainer.sources import training_device
 
     if real and (recipe or changes):
@@ -58,12 +56,22 @@ def evaluate(
     own = checkpoint.network.recipe
     if images := read_real(real, own, reading):
         on = training_device(device)
-        batches = in_batches(
-            images.batch, np.arange(len(images.groups)), own.training.batch_size, on
+        rows = unseen_rows(
+            image_hashes(images.batch["image"]), images.groups, checkpoint.seen_images
         )
+        if not len(rows):
+            raise InputError(f"{run} was trained on every object of {real}; give images of others")
+        batches = in_batches(images.batch, rows, own.training.batch_size, on)
         result = evaluation.score_on(checkpoint.network.to(on), own, batches).result()
-        lines = list(score_lines(result, f"images of {real}"))
-        return options.report(result | {"remarks": images.remarks}, lines, as_json)
+        lines, left_out = (
+            list(score_lines(result, f"images of {real}")),
+            len(images.groups) - len(rows),
+        )
+        if left_out:
+            lines.append(f"Left out {left_out:,} images of objects that the run was trained on.")
+        return options.report(
+            result | {"left_out": left_out, "remarks": images.remarks}, lines, as_json
+        )
     home = folder_of(run)
     folders = (home / f"evaluation-{number}" for number in itertools.count(1))
     folder = output or next(each for each in folders if not each.exists())

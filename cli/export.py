@@ -35,7 +35,10 @@ def export(
     tuples: Annotated[
         int | None, Option(min=1, max=10**9, help=f"How many; by default {_TUPLES}.")
     ] = None,
-    start: Annotated[int, Option(help="The first index.")] = 0,
+    split: Annotated[
+        str, Option(help="train, validation or test. No two share a tuple or an object.")
+    ] = "train",
+    start: Annotated[int, Option(help="The first tuple, counted within the split.")] = 0,
     seed: options.Seed = 0,
     changes: options.Changes = None,
     counts: Annotated[
@@ -53,7 +56,14 @@ def export(
     is_run = path.suffix == ".safetensors" or (path / BEST).exists()
     wants_onnx = kind is Format.onnx or bool(output and output.suffix.lower() == ".onnx")
     if is_run or wants_onnx:
-        if kind not in (None, Format.onnx) or tuples or start or seed or changes:
+        if (
+            kind not in (None, Format.onnx)
+            or tuples
+            or start
+            or seed
+            or changes
+            or split != "train"
+        ):
             raise InputError(
                 "a run is exported as ONNX; for a data set of its tuples, give its recipe.toml"
             )
@@ -64,10 +74,10 @@ def export(
 
     folder, indices = output or Path("export"), range(start, start + (tuples or _TUPLES))
     recipe, kind = options.changed_recipe(source, changes), kind or Format.npz
-    result = export_tuples(recipe, folder, kind.value, indices, seed, device, force)
+    result = export_tuples(recipe, folder, kind.value, indices, seed, device, force, split.lower())
     kept = len(indices) - result["written"]
     line = (
-        f"Wrote {result['written']:,} synthetic tuples to {folder} as {kind}"
+        f"Wrote {result['written']:,} synthetic {result['split']} tuples to {folder} as {kind}"
         f"{f', after the {kept:,} that were there' * bool(kept)}. {MANIFEST} describes them."
     )
     options.report({"path": str(folder), **result}, [line], as_json)
@@ -81,31 +91,34 @@ def _network(
     from xrayfeed.generator.source import TupleSource
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.files import refuse_outputs
-    from xrayfeed.protocol.layout import TEST_START
     from xrayfeed.protocol.progress import console
-    from xrayfeed.protocol.runs import RECIPE, folder_of
+    from xrayfeed.protocol.runs import ONNX, RECIPE, folder_of
+    from xrayfeed.protocol.splits import TEST_START
     from xrayfeed.trainer.checkpoints import load_checkpoint
-    from xrayfeed.trainer.detection import DefectFinder
     from xrayfeed.trainer.portable import export_onnx
 
     checkpoint, home = load_checkpoint(run), folder_of(run)
-    path = output or home / "network.onnx"
+    path = output or home / ONNX
     if path.suffix.lower() != ".onnx":
         raise InputError(f"a network's file should end in .onnx, got {path}")
     refuse_outputs([path], [run], force)
-    if counts and not isinstance(checkpoint.network, DefectFinder):
-        raise InputError(f"--counts is for radiographs, and {run} was trained on tomograms")
     with console.status("Exporting, and checking against PyTorch"):
         batch = TupleSource(home / RECIPE, device).generate(
             checkpoint.seed, TEST_START, _CHECKED_TUPLES
         )
-        facts: Any = export_onnx(checkpoint.network, torch.from_numpy(batch["image"]), path, counts)
+        facts: Any = export_onnx(
+            checkpoint.network, torch.from_numpy(batch["image"]), path, counts, force
+        )
     ends = [
         (key[:-1], name, " x ".join(map(str, shape)))
         for key in ("inputs", "outputs")
         for name, shape in facts[key].items()
     ]
-    line = (
-        f"Wrote {path}. In ONNX Runtime it is within {facts['largest_difference']:.1e} of PyTorch."
-    )
-    return {"path": str(path), **facts}, [line, *options.table(ends)]
+    lines = [
+        f"Wrote {path}, for ONNX Runtime {facts['least_runtime']} or later. There it is within "
+        f"{facts['largest_difference']:.1e} of PyTorch.",
+        *options.table(ends),
+    ]
+    if checkpoint.network.recipe.training.task != "decompose" and not checkpoint.network.threshold:
+        lines.append("For an output that says pass or reject, run `xrayfeed pod` first.")
+    return {"path": str(path), **facts}, lines

@@ -19,7 +19,8 @@ def inspect(
     reading: read.Reading,
 ) -> None:
     """Say what is in a file or folder, and what reading it has to assume."""
-    from xrayfeed.generator.scans import frames, scanners
+    from xrayfeed.generator.io.images import image_files
+    from xrayfeed.generator.scans import scanners
     from xrayfeed.generator.scans.folders import sort_folder
     from xrayfeed.generator.scans.scan import is_scan
     from xrayfeed.protocol.errors import InputError
@@ -35,9 +36,10 @@ def inspect(
         path.is_dir()
         and not any(sort_folder(path, True))
         and (stated := scanners.find_stated(path))
+        and not (stated.folder and (path / stated.folder).is_dir())
     ):
-        result = _settings(stated.path, reading) | {"remarks": stated.remarks}
-    elif reading or is_scan(path) or (path.is_dir() and frames.image_files(path, (".png",))):
+        result = _settings(stated.path, reading) | {"remarks": list(stated.disputes.values())}
+    elif reading or is_scan(path) or (path.is_dir() and _mostly_png(image_files(path))):
         result = _scan(path, reading)
     else:
         result = _volume(path, shape, dtype)
@@ -46,6 +48,11 @@ def inspect(
     if "materials" in result:
         lines += options.material_lines(result["materials"])
     options.report(result, lines + read.remark_lines(result.get("remarks", ())), as_json)
+
+
+def _mostly_png(files: list[Path]) -> bool:
+    """Without a geometry, that is the only sign of projections."""
+    return 2 * sum(path.suffix.lower() == ".png" for path in files) > len(files)
 
 
 def _text(value: Any) -> str:
@@ -62,7 +69,7 @@ def _model(path: Path) -> dict[str, Any]:
 
 
 def _volume(path: Path, shape: str | None, dtype: str | None) -> dict[str, Any]:
-    grey, voxel_mm, _ = read.read_any_volume(path, shape, dtype)
+    grey, voxel_mm, *_ = read.read_any_volume(path, shape, dtype)
     remarks = (
         []
         if voxel_mm
@@ -95,7 +102,7 @@ def _settings(path: Path, reading: read.Reading) -> dict[str, Any]:
     if stated.views and "step_deg" in facts:
         facts["span_deg"] = stated.views * facts["step_deg"]
     named = {"kind": "settings", "scanner": stated.scanner, "file": stated.path.name}
-    return named | facts | counts | {"remarks": stated.remarks}
+    return named | facts | counts
 
 
 def _scan(path: Path, reading: read.Reading) -> dict[str, Any]:

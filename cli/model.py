@@ -10,11 +10,11 @@ from typer import Argument, Option
 
 from xrayfeed.cli import options
 from xrayfeed.cli import reading as read
-from xrayfeed.cli.scans import Rings
+from xrayfeed.cli.scans import Hardening, Rings
 
 if TYPE_CHECKING:
+    from xrayfeed.generator.io.volumes import Volume
     from xrayfeed.generator.models.starter import Scanned
-    from xrayfeed.generator.models.volumes import Volume
     from xrayfeed.generator.scans.projections import Projections
 
 
@@ -57,10 +57,13 @@ def model(
         float | None,
         Option(help="The main material's attenuation, if grey values are not in 1/mm."),
     ] = None,
+    unit: Annotated[
+        str | None, Option(help="Of a volume's grey values: 1/mm, 1/cm, 1/m, 1/um or 1/voxel.")
+    ] = None,
     shape: read.RawShape = None,
     dtype: read.RawType = None,
     rings: Rings = True,
-    hardening: Annotated[bool, Option(help="Correct a scan for it, and keep its curve.")] = True,
+    hardening: Hardening = None,
     device: options.ComputeDevice = "auto",
     force: options.Force = False,
     as_json: options.AsJson = False,
@@ -69,17 +72,17 @@ def model(
 ) -> None:
     """Segment a scan or a volume into an object model, with a starter recipe and a picture."""
     from xrayfeed.cli.figures import draw_slices
+    from xrayfeed.generator.io.volumes import Volume
     from xrayfeed.generator.models.measuring import measure
     from xrayfeed.generator.models.own_labels import own_labels
     from xrayfeed.generator.models.segmentation import segment
     from xrayfeed.generator.models.starter import starter_recipe
-    from xrayfeed.generator.models.volumes import Volume
     from xrayfeed.generator.scans.comparison import with_hardening
     from xrayfeed.generator.scans.projections import load_projections
-    from xrayfeed.generator.scans.reconstruction import reconstruct
+    from xrayfeed.generator.scans.reconstruction import reconstruct, refuse_cut_object
     from xrayfeed.generator.scans.scan import is_scan
     from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.files import refuse_outputs, write_bytes
+    from xrayfeed.protocol.files import refuse_outputs, reserved, write_bytes
 
     if source.suffix.lower() == ".stl":
         raise InputError(
@@ -88,8 +91,6 @@ def model(
         )
     recipe, picture = output.with_suffix(".toml"), output.with_name(f"{output.stem}-slices.png")
     refuse_outputs([output, recipe, picture], [source, labels, reading.get("geometry_file")], force)
-    if mu_per_mm is not None and not 0 < mu_per_mm <= 1000:
-        raise InputError(f"--mu-per-mm must be above 0 and at most 1000, got {mu_per_mm}")
     given_mm, names = _sides_mm(voxel_mm) if voxel_mm else None, _names(materials, bool(labels))
     cuts = (
         read.numbers(thresholds, "--thresholds", "1 to 14 greys", range(1, 15))
@@ -97,37 +98,44 @@ def model(
         else []
     )
 
-    if reading and given_mm:
-        raise InputError("--voxel-mm is for volumes; a scan's follows from its geometry")
-    from_scan, projections = reading or (not given_mm and is_scan(source)), None
+    if reading and (given_mm or unit):
+        raise InputError("--voxel-mm and --unit are for volumes; a scan's follow from its geometry")
+    from_scan, projections = reading or (not (given_mm or unit) and is_scan(source)), None
     with read.opened_scan(source, reading) if from_scan else nullcontext() as scan:
         if scan:
             projections = load_projections(scan)
+            refuse_cut_object(projections)
+            unit = None if mu_per_mm else "1/mm"
             side_mm = projections.geometry.voxel_mm
             volume = Volume(reconstruct(projections, device, rings, hardening), (side_mm,) * 3)
         else:
             volume = read.read_any_volume(source, shape, dtype)
-        sides_mm = _checked_sides_mm(source, volume, given_mm, mu_per_mm)
+        sides_mm = _checked_sides_mm(source, volume, given_mm, bool(mu_per_mm or unit))
         if labels:
-            labelled = own_labels(volume, read.read_any_volume(labels), names)
+            labelled = own_labels(volume, read.read_any_volume(labels, as_stored=True), names)
         else:
-            way = method is Method.fruit, median, air is not False, keep_holder, sorted(cuts)
+            way = method is Method.fruit, median, air, keep_holder, sorted(cuts)
             labelled = segment(volume.grey, names, *way)
-        made = measure(volume.grey, labelled, sides_mm, mu_per_mm, air, texture)
-        if projections and hardening and mu_per_mm is None:
+        made = measure(
+            volume.grey, labelled, sides_mm, mu_per_mm, air, texture, unit and unit.lower()
+        )
+        if projections and hardening is not False and mu_per_mm is None:
             made = with_hardening(made, projections, device)
     text = starter_recipe(made, output.name, defect, projections and _scanned(projections))
-    draw_slices(picture, volume.grey, labelled, sides_mm)
-    made.save(output)
-    write_bytes(recipe, text.encode())
+    with reserved([output, recipe, picture], force):
+        draw_slices(picture, volume.grey, labelled, sides_mm)
+        made.save(output)
+        write_bytes(recipe, text.encode())
 
     remarks = list(projections.scan.remarks) if projections else []
+    if not (unit or mu_per_mm):
+        remarks.append("The grey values are taken to be in 1/mm; see --unit.")
     if labelled.holder_voxels:
         remarks.append(f"Dropped a holder of {labelled.holder_voxels:,} voxels; see --keep-holder.")
     if len(made.materials) == 1:
         remarks.append(
             "It has one material and no voids, so the recipe has no defect to train on. "
-            "--median 1 keeps details of a voxel or two, and --materials 2 forces a split."
+            "--median 1 keeps faint details of a voxel or two, and --materials 2 forces a split."
         )
     facts, axis = options.model_facts(made), projections.axis_in_files() if projections else {}
     lines = [
@@ -181,13 +189,13 @@ def _checked_sides_mm(
     path: Path,
     volume: "Volume",
     given_mm: tuple[float, float, float] | None,
-    mu_per_mm: float | None,
+    has_scale: bool,
 ) -> tuple[float, float, float]:
     from xrayfeed.protocol.errors import InputError
 
     sides_mm = given_mm or volume.voxel_mm
     missing = [] if sides_mm else ["it states no voxel size, or just 1 mm: give --voxel-mm"]
-    if mu_per_mm is None and volume.grey.dtype.kind != "f":
+    if not has_scale and volume.grey.dtype.kind != "f":
         missing.append(
             "its whole-number grey values are not attenuations: give the main material's with "
             "--mu-per-mm (at 60 keV, water has 0.021, concrete 0.06, aluminium 0.075, iron 0.95)"

@@ -12,13 +12,13 @@ from typer import Option
 from xrayfeed.cli import options
 from xrayfeed.cli.feeds import Workers, open_stream
 from xrayfeed.cli.reading import numbers
+from xrayfeed.protocol.runs import ONNX, POD_FILES, RECIPE, folder_of
 
 if TYPE_CHECKING:
     from xrayfeed.cli.figures import PodSeries
     from xrayfeed.protocol.recipe import Recipe
     from xrayfeed.trainer.pod import Trials
 
-_FILES = ("pod.png", "pod.csv", "trials.csv")
 _SIZES = ("a50_mm", "a90_mm", "a90_95_mm")
 _MOST_SETTINGS = 10
 
@@ -57,12 +57,12 @@ def pod(
     from xrayfeed.cli.figures import draw_pod
     from xrayfeed.cli.tables import write_table
     from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.files import refuse_existing, unused
+    from xrayfeed.protocol.files import refuse_existing, reserved, unused
     from xrayfeed.protocol.progress import console
-    from xrayfeed.protocol.runs import RECIPE, folder_of
-    from xrayfeed.trainer.checkpoints import load_checkpoint
+    from xrayfeed.trainer.checkpoints import keep_threshold, load_checkpoint
     from xrayfeed.trainer.detection import DefectFinder
     from xrayfeed.trainer.evaluation import check_same_images
+    from xrayfeed.trainer.network import Threshold
     from xrayfeed.trainer.pod import run_trials, twins_of
 
     checkpoint, home = load_checkpoint(run), folder_of(run)
@@ -70,7 +70,7 @@ def pod(
         raise InputError(f"pod is for radiographs, and {run} was trained on tomograms")
     folder = output or unused(home / "pod")
     if not force:
-        refuse_existing(*(folder / name for name in _FILES))
+        refuse_existing(*(folder / name for name in POD_FILES))
     chosen = options.changed_recipe(recipe or home / RECIPE, changes)
     check_same_images(network, chosen)
     sizes = numbers(size_mm, "--size-mm", "two sizes, as in 0.2,5", [2]) if size_mm else None
@@ -82,10 +82,15 @@ def pod(
     streams = partial(open_stream, seed=checkpoint.seed, device=device, **source)
 
     rows, series, every = list[dict[str, Any]](), [], []
+    shipped = None
     for given, twins in settings:
         if given:
             console.print(f"At {_named(given)}:")
         trials = run_trials(network, twins, tuples * len(twins.kinds), false_alarm_rate, streams)
+        if len(settings) == 1 or given in _own_settings(chosen):
+            shipped = Threshold(
+                value=trials.threshold, false_alarm_rate=false_alarm_rate, section=twins.section
+            )
         for kind in twins.kinds:
             known: dict[str, Any] = {"kind": twins.dirty.kind_names[kind], **given}
             row, curve = _summed(known["kind"], _named(given), trials, kind)
@@ -94,13 +99,37 @@ def pod(
             tried = zip(curve.sizes_mm.tolist(), curve.hits.tolist(), strict=True)
             every += [known | {"size_mm": mm, "found": int(hit)} for mm, hit in tried]
     title = f"Simulated data. False alarms on {100 * false_alarm_rate:g} % of clean images."
-    picture, summary, listed = (folder / name for name in _FILES)
-    draw_pod(picture, series, title)
-    write_table(summary, [row | {key: _size(row, key) for key in _SIZES} for row in rows])
-    write_table(listed, every)
-    result = {"path": str(folder), "data": "simulated", "false_alarm_rate": false_alarm_rate}
-    lines = [title, *_lines(rows), f"Wrote {', '.join(_FILES)} to {folder}."]
+    picture, summary, listed = (folder / name for name in POD_FILES)
+    with reserved([picture, summary, listed], force):
+        draw_pod(picture, series, title)
+        write_table(summary, [row | {key: _size(row, key) for key in _SIZES} for row in rows])
+        write_table(listed, every)
+    lines = [title, *_lines(rows), f"Wrote {', '.join(POD_FILES)} to {folder}."]
+    if shipped:
+        keep_threshold(run, network, shipped)
+        lines.append(
+            f"predict and export now reject a product whose score is above {shipped.value:.4g}."
+        )
+        if (home / ONNX).exists():
+            lines.append(
+                f"{home / ONNX} does not have that threshold; export it again, with --force."
+            )
+    else:
+        lines.append("The run's threshold is unchanged. Give one dose and voltage to set it.")
+    result: dict[str, Any] = {
+        "path": str(folder),
+        "data": "simulated",
+        "false_alarm_rate": false_alarm_rate,
+    }
+    result |= {"threshold": shipped and shipped.value}
     options.report(result | {"curves": list(map(_for_json, rows))}, lines, as_json)
+
+
+def _own_settings(recipe: "Recipe") -> list[dict[str, float]]:
+    """The ways in which --dose and --kvp may name the recipe's own."""
+    kvp = recipe.spectra[0].kvp if recipe.spectra else None
+    voltage = {"kvp": sum(kvp) / 2} if kvp else {}
+    return [{"dose": 1}, voltage, {"dose": 1} | voltage]
 
 
 def _settings(

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from xrayfeed.cli import options
-from xrayfeed.cli.reading import IMAGES, Reading, first_option, with_reading
+from xrayfeed.cli.reading import RADIOGRAPHS, Reading, first_option, with_reading
 
 
-@with_reading(IMAGES)
+@with_reading(RADIOGRAPHS)
 def predict(
     run: options.RunPath,
     files: Annotated[

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +18,7 @@ from xrayfeed.cli.tables import write_table
 from xrayfeed.generator.scans.radiographs import Radiographs, read_radiographs
 from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import refuse_outputs
+from xrayfeed.protocol.files import naming, refuse_outputs, reserved
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.progress import tracked
 from xrayfeed.trainer.detection import DefectFinder, Finding
@@ -41,17 +42,18 @@ def predict_defects(
     rows: list[dict[str, Any]] = []
     remarks: dict[str, None] = {}
     output.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".predicting-", dir=output.parent) as name:
+    with TemporaryDirectory(prefix=".predicting-", dir=output.parent) as name, naming(output):
         draft = Path(name)
         for part in read_radiographs(files, network.recipe, reading):
             remarks |= dict.fromkeys(part.remarks)
             unlike = network.are_unlike(part.images)
-            if check and unlike.mean() > 0.5:
-                strength = np.median(network.strengths(part.images))
+            odd_so_far = unlike.sum() + sum(row["unlike_training"] for row in rows)
+            if check and odd_so_far > (len(rows) + len(unlike)) / 2:
+                strength = np.median(network.strengths(part.images[unlike]))
                 raise InputError(
-                    f"{part.paths[0]}: -ln(I/I0) is {strength:.2g} times as great as in training. "
-                    "Check --flats, --darks and --values, and that this is the same product; "
-                    f"--no-check runs it all the same. {' '.join(part.remarks)}"
+                    f"{part.paths[unlike.argmax()]}: -ln(I/I0) is {strength:.2g} times as great as "
+                    "in training. Check --flats, --darks and --values, and that this is the same "
+                    f"product; --no-check runs it all the same. {' '.join(part.remarks)}"
                 )
             findings = list(tracked(network.findings(part.images), len(part.images), "Predicting"))
             _draw(draft, len(rows), part, findings, overlays)
@@ -72,11 +74,11 @@ def predict_defects(
             ] = None
         # As a path, a guarded name still leads to its file.
         write_table(draft / _TABLE, rows, guard="./")
-        output.mkdir(exist_ok=True)
-        for result in results:
-            shutil.rmtree(result, ignore_errors=True)
-            if (draft / result.name).exists():
-                shutil.move(draft / result.name, result)
+        with reserved(results, force):
+            for result in results:
+                shutil.rmtree(result, ignore_errors=True)
+                if (draft / result.name).exists():
+                    shutil.move(draft / result.name, result)
     written = ", ".join(result.name for result in results if result.exists())
     lines = [*remark_lines(remarks), *_summary(rows), f"Wrote {written} to {output}."]
     return {"path": str(results[0]), "predictions": rows, "remarks": list(remarks)}, lines
@@ -88,23 +90,27 @@ def _draw(
     """Images of one row are drawn under each other, as the sinogram that they came from."""
     masks = [finding.mask for finding in findings]
     captions = [finding.caption for finding in findings]
-    pictures: list[tuple[str, Array, Array | None, str]]
-    pictures = list(zip(part.names, part.images[:, 0], masks, captions, strict=True))
+    pictures: list[tuple[int, str, Array, Array | None, str]]
+    pictures = list(zip(count(), part.names, part.images[:, 0], masks, captions))
     if part.images.shape[2] == 1:
-        mask = None if masks[0] is None else np.concatenate([m for m in masks if m is not None])
-        pictures = [
-            (
-                part.names[0].partition("[")[0],
-                part.images[:, 0, 0],
-                mask,
-                f"first line: {captions[0]}",
-            )
+        pictures = []
+        sources = [
+            (path, name.rpartition("[")[0] or name)
+            for path, name in zip(part.paths, part.names, strict=True)
         ]
+        for (_, name), group in groupby(range(len(sources)), sources.__getitem__):
+            rows = list(group)
+            marks = [mask for row in rows if (mask := masks[row]) is not None]
+            mask, caption = (
+                np.concatenate(marks) if marks else None,
+                f"first line: {captions[rows[0]]}",
+            )
+            pictures.append((rows[0], name, part.images[rows, 0, 0], mask, caption))
 
     def save(number: int) -> None:
-        name, image, mask, caption = pictures[number]
+        row, name, image, mask, caption = pictures[number]
         # Its number is its row of the table, and keeps like-named files apart.
-        file = f"{first + number:05}-{re.sub(r'[^-.A-Za-z0-9]+', '_', name)[:100]}.png"
+        file = f"{first + row:05}-{re.sub(r'[^-.A-Za-z0-9]+', '_', name)[:100]}.png"
         if mask is not None:
             (folder / _MASKS).mkdir(exist_ok=True)
             Image.fromarray(mask > 0).save(folder / _MASKS / file)
@@ -116,6 +122,9 @@ def _draw(
 
 
 def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
+    if "verdict" in rows[0]:
+        rejected = sum(row["verdict"] == "reject" for row in rows)
+        yield f"{rejected:,} of {len(rows):,} images are rejected, and the others pass."
     if "defect_fraction" in rows[0]:
         fractions = [row["defect_fraction"] for row in rows]
         yield (

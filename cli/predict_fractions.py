@@ -1,6 +1,7 @@
 """`predict` on reconstructed slices: a map of each material's volume fraction."""
 
 import math
+import os
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -13,15 +14,17 @@ import tifffile
 
 from xrayfeed.cli import options
 from xrayfeed.cli.figures import draw_maps
-from xrayfeed.generator.models.volumes import imagej_layout, read_volume
+from xrayfeed.generator.io.tiff import imagej_layout, is_ours
+from xrayfeed.generator.io.volumes import read_volume
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import atomic, refuse_outputs
+from xrayfeed.protocol.files import atomic, refuse_outputs, reserved
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.progress import tracked
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 from xrayfeed.trainer.decomposition import Decomposer
-from xrayfeed.trainer.prediction import check_plausible, decompose
+from xrayfeed.trainer.plausibility import check_plausible, check_same_slices
+from xrayfeed.trainer.prediction import decompose
 
 _MAX_SIDE, _MAX_VOXELS = 2**14, 2**34
 
@@ -57,16 +60,28 @@ def predict_fractions(
 
     try:
         if check:
-            fullest = slice_at(volumes[-1].sum(axis=(1, 2), dtype=float).argmax())
+            means = np.array([volume.mean(axis=(1, 2), dtype=float) for volume in volumes])
+            check_same_slices(means - np.array(offsets)[:, None])
+            fullest = slice_at(means[-1].argmax())
             check_plausible(network, fullest, pixel_mm or (stated_mm and stated_mm[2]))
     except InputError as error:
         raise InputError(f"{error}. --no-check runs it all the same") from None
-    with ExitStack() as stack:
+    with reserved([*paths, output / "preview.png"], force), ExitStack() as stack:
         drafts = [stack.enter_context(atomic(path)) for path in paths]
         layout = {"shape": shape, "dtype": "f4", **imagej_layout(stated_mm, shape)}
         maps = [tifffile.memmap(draft, **layout) for draft in drafts]
+        for draft in drafts:
+            # On a full disk, writing to a mapped file would kill the process without a word.
+            with draft.open("r+b") as file:
+                os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
         totals, shown = _fill(maps, network, map(slice_at, range(len(volumes[0]))), len(volumes[0]))
-    draw_maps(output / "preview.png", recipe, shown, "The slice with the most material")
+        draw_maps(output / "preview.png", recipe, shown, "The slice with the most material")
+    if force:
+        # Another network's maps have other names.
+        kept = {path.resolve() for path in (*paths, *files)}
+        for path in output.glob("[0-9]-*.tif"):
+            if path.resolve() not in kept and is_ours(path):
+                path.unlink()
     shares = _shares(recipe, totals)
     rows = [(name, f"{s['by_volume']:.1%}", f"{s['by_mass']:.1%}") for name, s in shares.items()]
     lines = options.table([("material", "by volume", "by mass"), *rows])
@@ -81,7 +96,7 @@ def _fill(
     materials = len(network.recipe.phantom.materials)
     totals, fullest, shown = np.zeros(materials), -1.0, {}
     for z, image in tracked(enumerate(images), count, "Predicting"):
-        fractions, sigmas = decompose(network, image)
+        fractions, sigmas = decompose(network, image, check=False)
         found = {"prediction": fractions} | ({} if sigmas is None else {"uncertainty": sigmas})
         for target, plane in zip(maps, chain(*found.values()), strict=True):
             target.reshape(count, *plane.shape)[z] = plane
@@ -107,7 +122,11 @@ def _read_channels(files: list[Path], recipe: TomogramRecipe) -> tuple[list[Arra
     if len({path.resolve() for path in files}) < len(files):
         raise InputError("one file is given twice; give each channel's own")
     stacked = len(files) == 1 < recipe.channels
-    read = [read_volume(path, check) for path in files]
+    # The maps lie on the files' own grid.
+    read = [read_volume(path, check, as_stored=True) for path in files]
+    placed = [volume.placement for volume in read if volume.placement]
+    if any(not np.allclose(each.direction, placed[0].direction, atol=1e-3) for each in placed):
+        raise InputError("by their headers, the files lie in different directions; save them alike")
     volumes = [volume.grey for volume in read]
     if stacked and volumes[0].ndim > 2 and len(volumes[0]) == recipe.channels:
         volumes = list(volumes[0])

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 if TYPE_CHECKING:
-    from xrayfeed.generator.models.volumes import Volume
+    from xrayfeed.generator.io.volumes import Volume
     from xrayfeed.generator.scans.scan import Scan
 
 Reading = dict[str, Any]
@@ -28,6 +28,12 @@ IMAGES = {
     "open_beam_count": Annotated[float | None, Option(help="What air reads, if no flats say.")],
     "values": Annotated[
         str | None, Option(metavar="KIND", help="counts, or log for -ln(I/I0); by default, seen.")
+    ],
+}
+RADIOGRAPHS = {
+    **IMAGES,
+    "level_air": Annotated[
+        bool | None, Option("--level-air", help="The images' edges show air: make it read 0.")
     ],
 }
 SCAN = {
@@ -51,6 +57,10 @@ SCAN = {
     "binning": Annotated[int | None, Option(help="Average squares of this many pixels a side.")],
     "sinograms": Annotated[
         bool | None, Option("--sinograms", help="Each image is a detector row's sinogram.")
+    ],
+    "check": Annotated[
+        bool | None,
+        Option("--check/--no-check", help="Refuse views that do not agree; by default, yes."),
     ],
     **IMAGES,
 }
@@ -119,11 +129,14 @@ def numbers(text: str, option: str, wanted: str, counts: Iterable[int]) -> list[
     return found
 
 
-def read_any_volume(path: Path, shape: str | None = None, dtype: str | None = None) -> "Volume":
+def read_any_volume(
+    path: Path, shape: str | None = None, dtype: str | None = None, as_stored: bool = False
+) -> "Volume":
     """With three axes, also if it is a single slice."""
     import numpy as np
 
-    from xrayfeed.generator.models.volumes import Raw, read_volume
+    from xrayfeed.generator.io.volumes import Raw, read_volume
+    from xrayfeed.generator.scans.scanners import slice_voxel_mm
     from xrayfeed.protocol.errors import InputError
 
     raw = None
@@ -137,5 +150,7 @@ def read_any_volume(path: Path, shape: str | None = None, dtype: str | None = No
                 f"--dtype takes a type such as uint16 or float32; got {dtype}"
             ) from None
         raw = Raw(tuple(map(int, sides)), dtype)
-    volume = read_volume(path, raw=raw)
+    volume = read_volume(path, raw=raw, as_stored=as_stored)
+    if path.is_dir() and not volume.voxel_mm:
+        volume = volume._replace(voxel_mm=slice_voxel_mm(path))
     return volume._replace(grey=volume.grey[None]) if volume.grey.ndim == 2 else volume

@@ -14,11 +14,10 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from xrayfeed.cli import figures, sheet
-from xrayfeed.cli.scores import FIGURES
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.runs import CURVES, PREVIEW, RECIPE, REPORT
+from xrayfeed.protocol.runs import CURVES, FIGURES, PREVIEW, RECIPE, REPORT
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 from xrayfeed.trainer.worst import Case
 

@@ -12,7 +12,10 @@ ScanPath = Annotated[
     Path, Argument(help="A folder of projections, a TIFF stack, a sinogram or an HDF5 file.")
 ]
 Rings = Annotated[bool, Option(help="Take out the stripes that make rings.")]
-Hardening = Annotated[bool, Option(help="Correct for beam hardening, where there is cupping.")]
+Hardening = Annotated[
+    bool | None,
+    Option("--hardening/--no-hardening", help="Correct cupping; by default, if it is hardening's."),
+]
 
 
 @with_reading(SCAN)
@@ -22,7 +25,7 @@ def reconstruct(
         Path, Option("-o", "--output", help="The volume: .tif, .nii, .nii.gz, .nrrd, .mha or .npy.")
     ],
     rings: Rings = True,
-    hardening: Hardening = True,
+    hardening: Hardening = None,
     vectors: Annotated[
         Path | None, Option(help="Also write the geometry here, as ASTRA's view vectors.")
     ] = None,
@@ -35,11 +38,11 @@ def reconstruct(
     """Reconstruct a scan with FDK, into a volume in 1/mm."""
     import numpy as np
 
-    from xrayfeed.generator.models.volumes import WRITTEN, write_volume
+    from xrayfeed.generator.io.volumes import WRITTEN, write_volume
     from xrayfeed.generator.scans import reconstruction
     from xrayfeed.generator.scans.projections import load_projections
     from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.files import atomic, refuse_outputs
+    from xrayfeed.protocol.files import atomic, refuse_outputs, reserved
 
     if not output.name.lower().endswith(WRITTEN):
         raise InputError(f"the volume's name must end in one of {', '.join(WRITTEN)}; got {output}")
@@ -50,11 +53,15 @@ def reconstruct(
     geometry, axis = projections.geometry, projections.axis_in_files()
     # Some formats are written from a copy.
     del projections
-    write_volume(output, volume, geometry.voxel_mm)
-    if vectors:
-        with atomic(vectors) as draft:
-            np.savetxt(draft, opened.vectors_in_files(geometry.vectors()), "%.9g")
-    result = {"path": str(output), "shape": volume.shape, "voxel_mm": [geometry.voxel_mm] * 3}
+    # Without the pixel's size, lengths are in pixels, and the file must not call them mm.
+    is_in_mm = bool(opened.settings.pixel_mm) or opened.vectors is not None
+    with reserved([output, vectors], force):
+        write_volume(output, volume, geometry.voxel_mm if is_in_mm else None, geometry.origin_mm)
+        if vectors:
+            with atomic(vectors) as draft:
+                np.savetxt(draft, opened.vectors_in_files(geometry.vectors()), "%.9g")
+    grid = {"voxel_mm": [geometry.voxel_mm] * 3, "origin_mm": geometry.origin_mm}
+    result = {"path": str(output), "shape": volume.shape, **grid}
     lines = [
         *remark_lines(opened.remarks),
         options.axis_line(axis),
@@ -101,14 +108,15 @@ def compare(
     from xrayfeed.cli.figures import draw_comparison
     from xrayfeed.generator.scans import comparison
     from xrayfeed.generator.scans.projections import load_projections
-    from xrayfeed.protocol.files import refuse_outputs, unused
+    from xrayfeed.protocol.files import refuse_outputs, reserved, unused
 
     output = output or unused(model.with_name(f"{model.stem}-compared.png"))
     refuse_outputs([output], [model, scan], force)
     loaded, noise = comparison.model_and_noise(model)
     with opened_scan(scan, reading) as opened:
         found = comparison.compare(loaded, load_projections(opened), noise, views, device)
-    draw_comparison(output, found, opened.as_in_files)
+    with reserved([output], force):
+        draw_comparison(output, found, opened.as_in_files)
     ratio = found.noise_ratio
     result = {"relative_l2": found.relative_l2, "noise_ratio": ratio, "views": found.views}
     lines = [

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xrayfeed.cli import options
+from xrayfeed.protocol.runs import FIGURES
 
 if TYPE_CHECKING:
     from xrayfeed.protocol.recipe import Recipe
     from xrayfeed.trainer.network import Score
 
 SYNTHETIC = "unseen synthetic tuples"
-FIGURES = ("example.png", "histogram.png")
 
 
 def draw_score(folder: Path, recipe: "Recipe", score: "Score") -> list[str]:

@@ -47,10 +47,8 @@ def serve(
     """Run a pool of generators until it is stopped. Trainers bring their own recipes."""
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.wire.endpoints import ipc_address, tcp_address
-    from xrayfeed.protocol.wire.keys import key_path, read_pool_key
+    from xrayfeed.protocol.wire.keys import key_path
 
-    if key_file := key_path(key):
-        read_pool_key(key_file)
     try:
         ip = ipaddress.ip_address(host if ":" in host else socket.gethostbyname(host))
     except (OSError, ValueError):
@@ -59,16 +57,10 @@ def serve(
         ) from None
     if socket_file and (ray or host != _LOOPBACK):
         raise InputError("--socket is for this machine alone; leave out --host and --ray")
-    if (ray or not ip.is_loopback) and not (key_file or trusted_network):
-        raise InputError(
-            f"whoever can reach {'the cluster' if ray else host} could use this pool, and read the "
-            "models sent to it; make keys with `xrayfeed keys` and pass --key, or pass "
-            "--trusted-network if that is fine"
-        )
     address = ipc_address(socket_file) if socket_file else tcp_address(str(ip), port)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        pool = _open_pool(workers, device, address, key_file, ray)
+        pool = _open_pool(workers, device, address, key_path(key), trusted_network, ray)
         stack.callback(pool.close)
         # Ray sets a handler of its own.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -107,7 +99,7 @@ def keys(
 
 
 def _open_pool(
-    workers: int, device: str, address: str, key_file: Path | None, ray: str | None
+    workers: int, device: str, address: str, key_file: Path | None, trusted: bool, ray: str | None
 ) -> "Pool | ClusterPool":
     from xrayfeed.generator.devices import choose_devices, requested_device
     from xrayfeed.generator.service.pool import Pool
@@ -115,12 +107,12 @@ def _open_pool(
 
     if not ray:
         devices = choose_devices(device)
-        return Pool(workers * len(devices), devices, address, key_file)
+        return Pool(workers * len(devices), devices, address, key_file, trusted)
     if (device := requested_device(device)) not in ("auto", "cpu", "cuda"):
         raise InputError("Ray deals out the GPUs; with --ray, --device is auto, cpu or cuda")
     from xrayfeed.generator.service.cluster import ClusterPool
 
-    return ClusterPool(ray, workers, device, address, key_file)
+    return ClusterPool(ray, workers, device, address, key_file, trusted)
 
 
 def _serve_metrics(pool: "Pool | ClusterPool", host: str, port: int) -> str:

@@ -8,10 +8,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from xrayfeed.protocol.files import atomic
-from xrayfeed.protocol.layout import VALIDATION_START, Array, Batch
+from xrayfeed.protocol.layout import Array, Batch
 from xrayfeed.protocol.recipe import Recipe
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.splits import VALIDATION_START
 
 LABELS = ("label", "mask", "defect_fraction", "fractions")
 LIMITS = {

@@ -4,16 +4,17 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from xrayfeed.cli import options
 from xrayfeed.cli.feeds import Workers, open_stream, read_real
-from xrayfeed.cli.reading import IMAGES, Reading, with_reading
+from xrayfeed.cli.reading import RADIOGRAPHS, Reading, with_reading
 from xrayfeed.cli.scores import SYNTHETIC, draw_score, score_lines
 
 if TYPE_CHECKING:
+    from xrayfeed.protocol.loading import RecipeLike
     from xrayfeed.protocol.recipe import Recipe
     from xrayfeed.trainer.feed import Feed
     from xrayfeed.trainer.training import Run
@@ -22,7 +23,7 @@ _RUNS = Path("runs")
 _SHEET_TUPLES = 12
 
 
-@with_reading(IMAGES)
+@with_reading(RADIOGRAPHS)
 def train(
     recipe: Annotated[
         str, Argument(help="A preset's name or a TOML file; with --resume, also a run's folder.")
@@ -73,14 +74,17 @@ def train(
     """Train a network on fresh tuples. Options override the recipe's training section."""
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.progress import console
-    from xrayfeed.protocol.runs import LAST, RECIPE, REPORT
+    from xrayfeed.protocol.runs import LAST, REPORT
 
     if allow_changes and not resume:
         raise InputError("--allow-changes is for --resume; pass both")
+    given: RecipeLike = recipe
     if named := _run_named(recipe, output, resume):
-        recipe, output = str(named / RECIPE), named
+        from xrayfeed.trainer.folder import recipe_of
+
+        given, output = recipe_of(named), named
     chosen = options.changed_recipe(
-        _as_in_the_paper(recipe) if baseline else recipe,
+        _as_in_the_paper(given) if baseline else given,
         changes,
         task=task,
         network=network,
@@ -88,11 +92,9 @@ def train(
         minutes=minutes,
         batch_size=batch_size,
     )
-    # Before PyTorch is imported, which takes seconds. Under torchrun, the first rank speaks.
+    # Under torchrun, the first rank speaks.
     is_first = os.environ.get("RANK", "0") == "0"
     last = output / LAST if output and resume and (output / LAST).exists() else None
-    if output and is_first and not (last or force):
-        _refuse_used(output, resume)
 
     import numpy as np
 
@@ -101,18 +103,22 @@ def train(
     from xrayfeed.protocol.job import Job
     from xrayfeed.trainer import ranks
     from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
-    from xrayfeed.trainer.folder import new_folder, unfinished
-    from xrayfeed.trainer.real import RealSet
+    from xrayfeed.trainer.folder import new_folder, refuse_used, unfinished
+    from xrayfeed.trainer.real import TOO_FEW, RealSet
     from xrayfeed.trainer.sources import training_device
     from xrayfeed.trainer.training import Run
 
+    # Training would refuse it too, but only after making the validation set.
+    if output and is_first and not (last or force):
+        refuse_used(output, Job.load(chosen))
     console.quiet, on = not is_first, training_device(device)
     if seed is None:
         seed = read_header(last).seed if last else 0
-    first_network = load_checkpoint(start).network if start else None
+    first = load_checkpoint(start) if start else None
+    seen = first.seen_images if first else []
     feed: AbstractContextManager[Feed]
     if images := read_real(real, chosen, reading):
-        feed = nullcontext(RealSet(Job.load(chosen), images.batch, images.groups, seed, on))
+        feed = nullcontext(RealSet(Job.load(chosen), images.batch, images.groups, seed, on, seen))
     else:
         source = {"workers": workers, "endpoints": endpoints, "key": key, "timeout_s": timeout_s}
         feed = open_stream(chosen, seed, device, **source)
@@ -122,7 +128,7 @@ def train(
         # The first rank decides, so that all resume or none does.
         told = ranks.from_first(os.fsencode(last) if last and is_first else b"")
         last = Path(os.fsdecode(told)) if told else None
-        run = Run(stream, first_network, last, allow_changes)
+        run = Run(stream, first.network if first else None, last, allow_changes, seen)
         if not is_first:
             return run.follow()
         if resume and not last:
@@ -133,18 +139,27 @@ def train(
         for line in sheet.limit_lines(limits):
             console.print(line)
         real_images = len(images.groups) if images else 0
-        summary = run.fit(folder, partial(_introduce, run, stream, folder, real_images))
-    draw_score(folder, stream.recipe, run.score)
-    trained = (
-        f"Trained {summary['steps']:,} of {chosen.training.steps:,} steps, on "
-        f"{summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
-        f"waiting for data {summary['wait_share']:.1%} of the time."
-    )
-    scores = list(score_lines(summary, "held-back real images" if real else SYNTHETIC))
-    text = {"training": trained, "scores": scores + sheet.limit_lines(limits)}
-    write_report(folder, chosen, run.worst, None if real else seed, **text)
+        scores: list[str] = []
+
+        def conclude(summary: dict[str, Any]) -> None:
+            if run.score:
+                draw_score(folder, stream.recipe, run.score)
+                scores.extend(
+                    score_lines(summary, "real images of test objects" if real else SYNTHETIC)
+                )
+            else:
+                scores.append(f"There is no score, since {TOO_FEW}. Evaluate on other objects.")
+            text = {
+                "training": _trained(summary, chosen),
+                "scores": scores + sheet.limit_lines(limits),
+            }
+            write_report(folder, chosen, run.worst, None if real else seed, **text)
+
+        summary = run.fit(
+            folder, partial(_introduce, run, stream, folder, real_images), conclude, force
+        )
     lines = [
-        trained,
+        _trained(summary, chosen),
         *(
             f"{n:,} tuples, for scoring too, came from {worker}."
             for worker, n in summary["tuples_by_worker"].items()
@@ -155,11 +170,19 @@ def train(
     options.report({"path": str(folder), **summary, **sheet.limit_shares(limits)}, lines, as_json)
 
 
+def _trained(summary: dict[str, Any], recipe: "Recipe") -> str:
+    return (
+        f"Trained {summary['steps']:,} of {recipe.training.steps:,} steps, on "
+        f"{summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
+        f"waiting for data {summary['wait_share']:.1%} of the time."
+    )
+
+
 def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
     """The run's folder, if that or its last checkpoint stands in the recipe's place."""
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.loading import preset_names
-    from xrayfeed.protocol.runs import LAST
+    from xrayfeed.protocol.runs import LAST, RECIPE
 
     path = Path(recipe)
     folder = path.parent if path.suffix == ".safetensors" else path
@@ -168,7 +191,8 @@ def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
     )
     if is_recipe or not (resume or folder.is_dir()):
         return None
-    if not (folder / LAST).exists():
+    # A trainer that was killed before its first checkpoint has left only the recipe.
+    if not ((folder / LAST).exists() or (resume and path == folder and (folder / RECIPE).exists())):
         raise InputError(f"{path} is no preset, no recipe file and no run with a {LAST}")
     if not resume:
         raise InputError(f"{path} is a run; pass --resume to go on with it")
@@ -177,22 +201,6 @@ def _run_named(recipe: str, output: Path | None, resume: bool) -> Path | None:
     if output and output.resolve() != folder.resolve():
         raise InputError(f"a run goes on in its own folder; leave out -o, or copy {folder} first")
     return folder
-
-
-def _refuse_used(folder: Path, resume: bool) -> None:
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.files import refuse_existing
-    from xrayfeed.protocol.runs import LAST
-
-    if (folder / LAST).exists():
-        raise InputError(
-            f"{folder} exists; choose another name, pass --resume to go on with that run, "
-            "or --force to replace it"
-        )
-    if not folder.is_dir() or any(folder.iterdir()):
-        if resume and folder.exists():
-            raise InputError(f"{folder} has no {LAST} to resume from; choose another name")
-        refuse_existing(folder)
 
 
 def _introduce(run: "Run", stream: "Feed", folder: Path, real_images: int) -> None:
@@ -218,7 +226,7 @@ def _introduce(run: "Run", stream: "Feed", folder: Path, real_images: int) -> No
         )
 
 
-def _as_in_the_paper(name: str) -> "Recipe":
+def _as_in_the_paper(name: "RecipeLike") -> "Recipe":
     from xrayfeed.protocol.errors import InputError
     from xrayfeed.protocol.schema.tomograms import TomogramRecipe
     from xrayfeed.protocol.schema.training import PAPER_BASELINE

@@ -1,19 +1,16 @@
-"""How functions are compiled, and where the compiled code is kept."""
+"""How functions are compiled."""
 
-import hashlib
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from itertools import chain
-from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import platformdirs
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+
+from xrayfeed.generator.kernel_cache import keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,8 +42,7 @@ def host(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, from any thread, and keep it on disk."""
-    with kernel_cache():
-        return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+    return cast(Function, keep_on_disk(numba.njit(function, nogil=True, **_OPTIONS), FunctionCache))
 
 
 def with_step(loop: Function, step: Callable[..., Any]) -> Function:
@@ -79,29 +75,3 @@ def _packing() -> Iterator[None]:
 
 def core_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XRAYFEED_CACHE") or platformdirs.user_cache_path("xrayfeed"))
-
-
-@contextmanager
-def kernel_cache() -> Iterator[None]:
-    """Send what is decorated inside this block to our cache, leaving the user's own Numba alone.
-
-    Numba misses a change to a function in another file, so the folder is named after all of them.
-    """
-    theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder() / f"kernels-{_source_digest()}")
-    try:
-        yield
-    finally:
-        numba.config.CACHE_DIR = theirs
-
-
-@cache
-def _source_digest() -> str:
-    package = Path(__file__).parent
-    compiled = (package.glob(f"{folder}/*.py") for folder in ("ct", "fdk", "kernels", "scenes"))
-    paths = [Path(__file__), *chain(*compiled)]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]

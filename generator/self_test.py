@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from xrayfeed.generator import source
+from xrayfeed.generator.cache import cache_folder
 from xrayfeed.generator.devices import USE_THE_CPU, survey
-from xrayfeed.generator.jit import cache_folder
 from xrayfeed.generator.models.model import Material, ObjectModel, Texture
 from xrayfeed.generator.versions import GPU_LIBRARIES, code_digest, versions
 from xrayfeed.protocol.comparison import difference, relative_difference

@@ -1,10 +1,12 @@
 """Writing results so that none is lost or left half-written."""
 
+import errno
 import fcntl
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from hashlib import sha256
 from itertools import chain, count
 from pathlib import Path
 
@@ -45,22 +47,58 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
-        yield draft
-        draft.replace(path)
+        with naming(path):
+            yield draft
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """An error in writing, such as a full disk's, names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename and not Path(error.filename).match(DRAFTS):
+            raise
+        cause = error.strerror or f"{error}; the disk may be full"
+        raise OSError(error.errno or errno.EIO, f"cannot write: {cause}", str(path)) from None
+
+
+@contextmanager
+def reserved(outputs: Iterable[Path | None], force: bool) -> Iterator[None]:
+    """For writing results that were free when their work began, and may be another's by now."""
+    first, *others = filter(None, outputs)
+    first.parent.mkdir(parents=True, exist_ok=True)
+    lock = first.with_name(f".{sha256(os.fsencode(first.name)).hexdigest()[:8]}-lock")
+    with _locked(
+        os.open(lock, os.O_RDWR | os.O_CREAT, 0o666), f"another command is writing {first}"
+    ):
+        try:
+            if not force:
+                refuse_existing(first, *others)
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 @contextmanager
 def claimed(folder: Path, who: str) -> Iterator[None]:
     """Keep others out. The system lifts the lock when its process ends, however it does."""
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
+    with _locked(os.open(folder, os.O_RDONLY), f"another {who} is at work in {folder}"):
+        yield
+
+
+@contextmanager
+def _locked(descriptor: int, holder: str) -> Iterator[None]:
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another {who} is at work in {folder}; stop it first") from None
+            raise InputError(f"{holder}; stop it first") from None
         except OSError:
             pass  # Some network file systems have no locks, and writing there must still work.
         yield

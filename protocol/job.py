@@ -10,6 +10,7 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.loading import MAX_RECIPE_BYTES, RecipeLike, load_recipe, to_toml
 from xrayfeed.protocol.recipe import Recipe, models_of, with_models
+from xrayfeed.protocol.runs import MODELS
 from xrayfeed.protocol.schema.physics import Spectrum
 from xrayfeed.protocol.schema.sources import BUILTIN_MODELS
 from xrayfeed.protocol.spectrum_file import read_spectrum
@@ -64,7 +65,7 @@ class Job:
         models = []
         for model in models_of(self.recipe):
             if model.sha256:
-                data, model = self.model_files[model.sha256], model.in_folder("models")
+                data, model = self.model_files[model.sha256], model.in_folder(MODELS)
                 write_bytes(path.parent / str(model.file), data)
             models.append(model)
         write_bytes(path, to_toml(with_models(self.recipe, models)).encode())

@@ -16,10 +16,7 @@ from xrayfeed.protocol.schema.tomograms import TomogramRecipe
 Array = NDArray[Any]
 Batch = dict[str, Array]
 
-# Indices are int64. Training counts up from 0, and at a million tuples a second would need
-# 146,000 years to reach the held-out ones.
-VALIDATION_START = 2**62
-TEST_START = 2**62 + 2**61
+# Indices are int64.
 INDEX_END = 2**63
 
 MAX_BATCH_TUPLES = 2**15
@@ -98,6 +95,11 @@ def packed_offsets(sizes_bytes: Iterable[int]) -> list[int]:
 
 def check_range(recipe: Recipe, seed: int, start: int, count: int) -> None:
     most = min(MAX_BATCH_TUPLES, MAX_BATCH_BYTES // tuple_bytes(recipe))
+    if not most:
+        raise InputError(
+            f"one tuple of this recipe takes {tuple_bytes(recipe) / 2**30:.3g} GiB, and the limit "
+            f"is {MAX_BATCH_BYTES // 2**30} GiB; make the images smaller, or ask for fewer labels"
+        )
     if not 1 <= operator.index(count) <= most:
         raise InputError(f"the batch size must be from 1 to {most} for this recipe, got {count}")
     if not 0 <= operator.index(seed) < 2**64:

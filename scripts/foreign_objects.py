@@ -41,7 +41,9 @@ def accuracy(recipe: Recipe, images, seed: int, test: dict[str, np.ndarray]) -> 
     device, size = training_device("auto"), recipe.training.batch_size
     if images:
         # As in the paper, single images are held back, and not whole objects.
-        feed = RealSet(Job.load(recipe), images, np.arange(len(images["label"])), seed, device)
+        feed = RealSet(
+            Job.load(recipe), images, np.arange(len(images["label"])), seed, device, tested=False
+        )
     else:
         feed = TupleStream(recipe, size, seed, device=device, workers=0)
     with TemporaryDirectory() as folder:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -12,14 +12,14 @@ import torch
 from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import write_bytes
+from xrayfeed.protocol.files import claimed, write_bytes
 from xrayfeed.protocol.loading import parse_recipe
-from xrayfeed.protocol.runs import BEST
+from xrayfeed.protocol.runs import checkpoint_of
 from xrayfeed.protocol.schema.training import Training
-from xrayfeed.trainer.network import Network
+from xrayfeed.trainer.network import Network, Threshold
 from xrayfeed.trainer.networks import build_network
 
-VERSION = 2
+VERSION: Final = 2
 _OPTIMIZER = "optimizer/"
 
 
@@ -35,6 +35,8 @@ class Progress(BaseModel):
     waited_s: NonNegativeFloat = 0
     # A hash of them, if it trains on real images.
     real_images: str | None = None
+    # Hashes of the real images that the weights were trained or chosen on.
+    seen_images: list[str] = []
     loss_scale: dict[str, int | float] = {}
 
     @property
@@ -50,8 +52,9 @@ class Progress(BaseModel):
 
 class Header(Progress):
     format: Literal["xrayfeed-checkpoint"] = "xrayfeed-checkpoint"
-    version: int = VERSION
+    version: Literal[2] = VERSION
     recipe: dict[str, Any]
+    threshold: Threshold | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -59,6 +62,7 @@ class Checkpoint(NamedTuple):
     seed: int
     step: int
     next_index: int
+    seen_images: list[str]
 
 
 def save_checkpoint(
@@ -84,21 +88,36 @@ def read_header(path: Path) -> Header:
             f"{path} is a checkpoint of version {fields['version']}, and this xrayfeed reads up "
             f"to version {VERSION}; upgrade xrayfeed"
         )
-    if header.version == 1:
-        header.tuples = header.step * parse_recipe(header.recipe, str(path)).training.batch_size
     return header
 
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
     """Load a checkpoint, or the best one of a run's folder, on the CPU and ready to predict."""
-    path = Path(path) / BEST if Path(path).is_dir() else Path(path)
+    path = checkpoint_of(Path(path))
     header = read_header(path)
     network = build_network(parse_recipe(header.recipe, str(path)))
     try:
         network.load_state_dict(_tensors(path, of_optimizer=False))
     except RuntimeError:
         raise InputError(f"{path} is damaged: its weights do not fit its network") from None
-    return Checkpoint(network.eval(), header.seed, header.step, header.next_index)
+    network.threshold = header.threshold
+    return Checkpoint(
+        network.eval(), header.seed, header.step, header.next_index, header.seen_images
+    )
+
+
+def keep_threshold(path: Path, network: Network, threshold: Threshold) -> None:
+    """It stands in the checkpoint of the weights that it was set for, so it cannot outlive them."""
+    path = checkpoint_of(path)
+    with claimed(path.parent, "trainer"):
+        tensors = safetensors.torch.load(path.read_bytes())
+        if not all(
+            torch.equal(tensors[name], each.cpu()) for name, each in network.state_dict().items()
+        ):
+            raise InputError(f"{path} was replaced while its threshold was set; run pod again")
+        header = read_header(path).model_copy(update={"threshold": threshold})
+        write_bytes(path, safetensors.torch.save(tensors, {"xrayfeed": header.model_dump_json()}))
+    network.threshold = threshold
 
 
 def load_optimizer(path: Path) -> dict[str, torch.Tensor]:

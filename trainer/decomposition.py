@@ -23,7 +23,7 @@ _FIRST_SIGMA, _LEAST_SIGMA = 0.05, 1e-4
 _DOUBT_GAIN = 4
 
 
-def air_level(planes: torch.Tensor) -> torch.Tensor:
+def _air_level(planes: torch.Tensor) -> torch.Tensor:
     """The median of each plane's outermost pixels."""
     rim = planes[..., 0, :], planes[..., -1, :], planes[..., 0], planes[..., -1]
     return torch.cat(rim, dim=-1).median(dim=-1).values
@@ -99,7 +99,7 @@ class Decomposer(Network):
         self.levels.copy_(values.quantile(ends, dim=0))
         self.ratios.copy_((values / values[:, -1:]).nanquantile(ends, dim=0))
         # In a wider field, the halo that hardening leaves around an object fades to 0.
-        airs = torch.cat([0 * self.mean[None], *(air_level(batch["image"]) for batch in batches)])
+        airs = torch.cat([0 * self.mean[None], *(_air_level(batch["image"]) for batch in batches)])
         self.air_levels.copy_(torch.stack(airs.aminmax(dim=0)))
         boxes = (self.object_box(image) for batch in batches for image in batch["image"])
         extents = [max(end - first for first, end in box) for box in boxes if box] or [1]

@@ -1,6 +1,7 @@
 """Networks that find defects in radiographs: as a class, a mask or a share of the volume."""
 
 import difflib
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -60,6 +61,23 @@ class DefectFinder(Network):
     @abstractmethod
     def _finding(self, output: torch.Tensor) -> Finding: ...
 
+    @abstractmethod
+    def _answers(self, output: torch.Tensor) -> Tensors: ...
+
+    def suspicion(self, output: torch.Tensor, section: str) -> torch.Tensor:
+        """For each image, or for each pixel: what a threshold is set on."""
+        return output
+
+    def answers(self, output: torch.Tensor) -> Tensors:
+        return self._answers(output) | self._verdicts(output)
+
+    def _verdicts(self, output: torch.Tensor) -> Tensors:
+        if not self.threshold:
+            return {}
+        suspicion = self.suspicion(output, self.threshold.section)
+        score = suspicion.amax(dim=(1, 2, 3)) if suspicion.ndim > 1 else suspicion
+        return {"score": score, "reject": score > self.threshold.value}
+
     def check_image_size(self) -> None:
         """Some architectures take only one size of image, or only large ones."""
         scanner, training = self.recipe.scanner, self.recipe.training
@@ -105,7 +123,16 @@ class DefectFinder(Network):
         size = max(_PIXELS_AT_ONCE // images[0].size, 1)
         for first in range(0, len(images), size):
             batch = torch.from_numpy(images[first : first + size].copy())
-            yield from map(self._finding, self(batch.to(self.mean.device)).cpu())
+            output = self(batch.to(self.mean.device)).cpu()
+            verdicts = self._verdicts(output)
+            for row, finding in enumerate(map(self._finding, output)):
+                if verdicts:
+                    word = "reject" if verdicts["reject"][row] else "pass"
+                    values = {"verdict": word, "score": float(verdicts["score"][row])}
+                    finding = Finding(
+                        values | finding.values, f"{word}; {finding.caption}", finding.mask
+                    )
+                yield finding
 
 
 class Classifier(DefectFinder):
@@ -124,8 +151,25 @@ class Classifier(DefectFinder):
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return output.argmax(dim=1)
 
-    def answers(self, output: torch.Tensor) -> Tensors:
+    def _answers(self, output: torch.Tensor) -> Tensors:
         return {"probabilities": output.softmax(dim=1), "logits": output}
+
+    def suspicion(self, output: torch.Tensor, section: str) -> torch.Tensor:
+        """The log-odds of the classes that hold the section's defects."""
+        is_dirty = self._is_dirty(section).tolist()
+        dirty, clean = ([n for n, each in enumerate(is_dirty) if each == kind] for kind in (1, 0))
+        return output[:, dirty].logsumexp(1) - output[:, clean].logsumexp(1)
+
+    def _is_dirty(self, section: str) -> Array:
+        """If the classes do not tell the section's defects apart, all but the first are dirty."""
+        sections = {
+            name: getattr(self.recipe, name) for name in ("foreign_objects", "contaminants")
+        }
+        sizes = [len(each.counts) if each else 1 for each in sections.values()]
+        numbers = np.arange(len(self.recipe.class_names))
+        places = np.unravel_index(numbers, (*sizes, len(numbers) // math.prod(sizes)))
+        own = places[list(sections).index(section)]
+        return np.asarray((own if own.any() else numbers) > 0)
 
     def new_score(self, recipe: Recipe) -> scores.Confusion:
         known = self.recipe.class_names
@@ -137,7 +181,13 @@ class Classifier(DefectFinder):
         return scores.Confusion(self, known)
 
     def _finding(self, output: torch.Tensor) -> Finding:
-        label, chance = int(output.argmax()), float(output.softmax(0).max())
+        chances = output.softmax(0)
+        if self.threshold:
+            # The likeliest class among those that agree with the verdict.
+            is_rejected = self._verdicts(output[None])["reject"]
+            is_dirty = torch.from_numpy(self._is_dirty(self.threshold.section))
+            output = output.masked_fill(is_dirty != is_rejected, -math.inf)
+        chance = float(chances[label := int(output.argmax())])
         name = self.recipe.class_names[label]
         return Finding(
             {"label": label, "class": name, "probability": chance}, f"{name} ({chance:.0%})"
@@ -169,14 +219,17 @@ class Segmenter(DefectFinder):
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return (output > 0).long()
 
-    def answers(self, output: torch.Tensor) -> Tensors:
-        return {"probabilities": output.sigmoid(), "logits": output}
+    def _answers(self, output: torch.Tensor) -> Tensors:
+        marked = {"mask": output > self.threshold.value} if self.threshold else {}
+        return {"probabilities": output.sigmoid(), "logits": output, **marked}
 
     def new_score(self, recipe: Recipe) -> scores.Overlap:
         return scores.Overlap(self)
 
     def _finding(self, output: torch.Tensor) -> Finding:
-        mask = self.decide(output)[0].numpy().astype(np.uint8)
+        mask = (
+            (output[0] > (self.threshold.value if self.threshold else 0)).numpy().astype(np.uint8)
+        )
         defects, chance = scores.pieces(mask)[1], float(output.max().sigmoid())
         values = {"defects": defects, "defect_pixels": int(mask.sum()), "probability": chance}
         return Finding(values, f"defects: {defects}", mask)
@@ -213,7 +266,7 @@ class Regressor(DefectFinder):
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return output.clamp(0, 1)
 
-    def answers(self, output: torch.Tensor) -> Tensors:
+    def _answers(self, output: torch.Tensor) -> Tensors:
         return {"defect_fraction": self.decide(output)}
 
     def new_score(self, recipe: Recipe) -> scores.Errors:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import torch
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.layout import TEST_START
 from xrayfeed.protocol.progress import tracked
 from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.splits import TEST_START
 from xrayfeed.trainer.feed import Feed
 from xrayfeed.trainer.network import Network, Score
 from xrayfeed.trainer.sources import Tensors

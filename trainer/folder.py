@@ -1,8 +1,10 @@
 """A run's folder: who may write to it, and whether its run may go on with a recipe."""
 
 import os
+import re
 import shutil
 import time
+import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
@@ -10,11 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import DRAFTS, claimed, unused
+from xrayfeed.protocol.files import DRAFTS, claimed, refuse_existing, unused
 from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.loading import parse_recipe
-from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.runs import BEST, CURVES, LAST, RECIPE, REPORT, SUMMARY
+from xrayfeed.protocol.loading import RecipeLike, parse_recipe, to_toml
+from xrayfeed.protocol.recipe import Recipe, models_of, with_models
+from xrayfeed.protocol.runs import (
+    BEST,
+    CURVES,
+    FIGURES,
+    LAST,
+    MODELS,
+    ONNX_FORMAT,
+    POD_FILES,
+    PREVIEW,
+    RECIPE,
+    REPORT,
+    SUMMARY,
+)
 from xrayfeed.protocol.schema.values import shown
 from xrayfeed.trainer.checkpoints import Header, read_header
 from xrayfeed.trainer.feed import Feed
@@ -38,16 +52,80 @@ def new_folder(runs: Path, name: str) -> Path:
     return folder
 
 
+def refuse_used(folder: Path, job: Job) -> None:
+    """What a trainer of this job left when it was killed before its first checkpoint is no use."""
+    if (folder / LAST).exists():
+        raise InputError(
+            f"{folder} exists; choose another name, pass --resume to go on with that run, "
+            "or --force to replace it"
+        )
+    if not folder.is_dir():
+        return refuse_existing(folder)
+    found = set(folder.iterdir()) - set(folder.glob(DRAFTS))
+    if (folder / MODELS).is_dir() and set((folder / MODELS).iterdir()) <= set(_own_models(folder)):
+        found.remove(folder / MODELS)
+    # Only a recipe that a trainer wrote, since a user's own would lose its comments.
+    with suppress(ValueError, OSError):
+        text = (folder / RECIPE).read_text("utf-8")
+        is_written = to_toml(parse_recipe(tomllib.loads(text), RECIPE)) == text
+        if is_written and not changed_keys(Job.load(folder / RECIPE).recipe, job.recipe):
+            found.remove(folder / RECIPE)
+    if found:
+        raise InputError(
+            f"{folder} exists, and has no {LAST} to resume from; choose another name, or pass "
+            "--force to train there"
+        )
+
+
 def prepare(folder: Path, resumed: bool) -> None:
     """Remove the results that this run replaces, and drafts that a killed one left."""
-    drafts = folder.glob(DRAFTS)
-    for path in [
-        *drafts,
-        *(folder / name for name in (SUMMARY, REPORT, *(() if resumed else (BEST,)))),
-    ]:
-        path.unlink(missing_ok=True)
+    stale = [
+        *folder.glob(DRAFTS),
+        *(folder / MODELS).glob(DRAFTS),
+        folder / SUMMARY,
+        folder / REPORT,
+    ]
     if not resumed:
+        # First, so that a kill leaves nothing that looks like a run.
+        stale = [folder / LAST, folder / BEST, *stale, *_results(folder)]
         shutil.rmtree(folder / CURVES, ignore_errors=True)
+    for path in stale:
+        path.unlink(missing_ok=True)
+    for inner in {path.parent for path in stale} - {folder}:
+        with suppress(OSError):
+            inner.rmdir()
+
+
+def drop_unused_models(folder: Path, job: Job) -> None:
+    for path in _own_models(folder):
+        if not any(name.startswith(path.stem) for name in job.model_files):
+            path.unlink()
+
+
+def recipe_of(folder: Path) -> RecipeLike:
+    """A run's recipe: its file, or if that is lost, the last checkpoint's."""
+    if (folder / RECIPE).exists():
+        return folder / RECIPE
+    recipe = parse_recipe(read_header(folder / LAST).recipe, str(folder / LAST))
+    beside = str(folder.absolute() / MODELS)
+    return with_models(recipe, [m.in_folder(beside) if m.sha256 else m for m in models_of(recipe)])
+
+
+def _own_models(folder: Path) -> list[Path]:
+    found = (folder / MODELS).glob("*")
+    return [p for p in found if p.match(DRAFTS) or re.fullmatch(r"[0-9a-f]{16}\.(npz|stl)", p.name)]
+
+
+def _results(folder: Path) -> Iterator[Path]:
+    """What xrayfeed's commands made of an earlier network, and none of the user's own files."""
+    yield from (folder / name for name in (PREVIEW, *FIGURES))
+    for pattern in ("best-until-step-*.safetensors", "recipe-until-step-*.toml"):
+        yield from folder.glob(pattern)
+    for name in FIGURES:
+        yield from folder.glob(f"evaluation-*/{name}")
+    for table in folder.glob(f"*/{POD_FILES[1]}"):
+        yield from map(table.with_name, POD_FILES)
+    yield from (path for path in folder.glob("*.onnx") if ONNX_FORMAT.encode() in path.read_bytes())
 
 
 def set_aside(folder: Path, step: int, recipe: Recipe) -> None:
@@ -63,16 +141,21 @@ def set_aside(folder: Path, step: int, recipe: Recipe) -> None:
 
 def changes(saved: Header, feed: Feed) -> list[str]:
     """How the feed and its recipe differ from what the checkpoint was trained on."""
-    old = _flat(parse_recipe(saved.recipe, "the checkpoint")) | {"--seed": saved.seed}
-    new = _flat(feed.recipe) | {"--seed": feed.seed}
-    found = [
+    found = changed_keys(parse_recipe(saved.recipe, "the checkpoint"), feed.recipe)
+    if saved.seed != feed.seed:
+        found.append(f"--seed was {saved.seed} and is {feed.seed}")
+    if saved.real_images != feed.state_dict().get("real_images"):
+        found.append(f"--real was {'other images' if saved.real_images else 'not given'}")
+    return found
+
+
+def changed_keys(before: Recipe, after: Recipe) -> list[str]:
+    old, new = _flat(before), _flat(after)
+    return [
         f"{key} was {shown(old.get(key))} and is {shown(new.get(key))}"
         for key in old | new
         if key not in _FREE and old.get(key) != new.get(key)
     ]
-    if saved.real_images != feed.state_dict().get("real_images"):
-        found.append(f"--real was {'other images' if saved.real_images else 'not given'}")
-    return found
 
 
 def unfinished(runs: Path, feed: Feed) -> Path | None:

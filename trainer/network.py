@@ -1,13 +1,23 @@
 """What training and evaluation need of a network, whatever its task."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import BaseModel
 from torch import nn
 
 from xrayfeed.protocol.recipe import Recipe
 from xrayfeed.trainer.sources import Tensors
+
+
+class Threshold(BaseModel):
+    """A product is rejected if its score is above `value`."""
+
+    value: float
+    false_alarm_rate: float
+    # The recipe's section whose defects a classifier's score is about.
+    section: Literal["contaminants", "foreign_objects"]
 
 
 class Score(ABC):
@@ -29,6 +39,7 @@ class Network(nn.Module, ABC):
     """Takes images as the stream gives them: its preprocessing is part of it."""
 
     recipe: Recipe
+    threshold: Threshold | None = None
 
     @abstractmethod
     def standardise_like(self, batches: list[Tensors]) -> None: ...

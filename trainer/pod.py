@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.layout import TEST_START, Array
+from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.loading import load_recipe
 from xrayfeed.protocol.recipe import Recipe
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
 from xrayfeed.protocol.schema.values import Span
-from xrayfeed.trainer.detection import Classifier, DefectFinder
+from xrayfeed.protocol.splits import TEST_START
+from xrayfeed.trainer.detection import DefectFinder
 from xrayfeed.trainer.evaluation import held_out
 from xrayfeed.trainer.sources import Tensors
 from xrayfeed.trainer.stream import TupleStream
 
 # A mark this near to a defect is on it.
 _NEAR_PIXELS = 2
-# The threshold rests on at least this many false alarms.
-_FEWEST_ALARMS = 10
+# The threshold rests on 40 false alarms, which leaves their rate uncertain by a sixth. At a very
+# low rate that would take too long, and 10 serve.
+_ALARMS, _FEWEST_ALARMS, _MANY_TUPLES = 40, 10, 20_000
 
 OpenStream = Callable[[Recipe], TupleStream]
 
@@ -43,6 +45,10 @@ class Twins(NamedTuple):
     dirty: RadiographRecipe
     # Among the recipe's `kind_names`, those that are tried.
     kinds: list[int]
+
+    @property
+    def section(self) -> Literal["contaminants", "foreign_objects"]:
+        return "contaminants" if self.dirty.kinds else "foreign_objects"
 
 
 def twins_of(recipe: Recipe, size_mm: Span | None) -> Twins:
@@ -74,13 +80,15 @@ def run_trials(
     network: DefectFinder, twins: Twins, tuples: int, rate: float, open_stream: OpenStream
 ) -> Trials:
     """The threshold is the lowest at which at most that `rate` of clean images raise an alarm."""
-    clean_tuples = max(tuples, math.ceil(_FEWEST_ALARMS / rate))
+    if not 0 < rate <= 0.5:
+        raise InputError(f"the false-alarm rate must be above 0 and at most 0.5, got {rate}")
+    clean_tuples = math.ceil(max(tuples, _FEWEST_ALARMS / rate, min(_ALARMS / rate, _MANY_TUPLES)))
 
     def scored(recipe: Recipe, count: int, doing: str) -> Iterator[tuple[Tensors, torch.Tensor]]:
         with open_stream(recipe) as stream:
             network.to(stream.device).eval()
             for batch in held_out(stream, TEST_START, count, doing):
-                yield batch, _suspicion(network, network(batch["image"]), twins.dirty)
+                yield batch, network.suspicion(network(batch["image"]), twins.section)
 
     alarms = np.concatenate(
         [
@@ -101,20 +109,6 @@ def run_trials(
     kept = is_there & (alarms[:tuples] <= threshold)
     measured = float(np.mean(alarms > threshold))
     return Trials(kinds[kept], sizes_mm[kept], hits[kept], float(threshold), len(alarms), measured)
-
-
-def _suspicion(network: DefectFinder, output: torch.Tensor, tried: Recipe) -> torch.Tensor:
-    """For each image or pixel: a classifier's or a segmenter's logit, or a defect fraction."""
-    if not isinstance(network, Classifier):
-        return output
-    own, sections = network.recipe, ("foreign_objects", "contaminants", "region_removal")
-    counted = (own.foreign_objects, own.contaminants)
-    shape = [len(each.counts) if each else 1 for each in counted]
-    logits = output.reshape(len(output), *shape, -1)
-    # By the tried section's classes, if the network knows it, and else by all.
-    axis = 1 + sections.index("contaminants" if getattr(tried, "kinds", ()) else "foreign_objects")
-    classes = logits.movedim(axis, 1).flatten(2).logsumexp(2) if logits.shape[axis] > 1 else output
-    return classes[:, 1:].logsumexp(1) - classes[:, 0]
 
 
 def _around(mask: torch.Tensor) -> torch.Tensor:

@@ -16,10 +16,8 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from xrayfeed.protocol.layout import Array
 
 _NINE_IN_TEN = float(special.logit(0.9))
-_CONFIDENCE = 0.95
-# Few trials may lie on the curve's rise, and the normal quantile then covers only 92 %. So it is
-# Student's, with the sum of the trials' variances plus this, found by simulation, as its degrees.
-_MORE_DEGREES = 4
+# The handbook's: the upper end of a two-sided 95 % interval.
+_BOUND_DEVIANCE = float(stats.chi2.ppf(0.95, 1))
 # With fewer, the bound's confidence is far from 95 %.
 FEWEST_TRIALS = 30
 
@@ -50,10 +48,6 @@ def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
             slope, deviance = float(factors[1]), fitted
             intercept = float(factors[0] - slope * middle)
 
-    chances = special.expit(intercept + slope * logs)
-    degrees = _MORE_DEGREES + np.sum(chances * (1 - chances))
-    bound_deviance = stats.t.ppf(_CONFIDENCE, degrees) ** 2
-
     def log_size(logit: float) -> float:
         return (logit - intercept) / slope if slope else math.copysign(math.inf, logit - intercept)
 
@@ -61,7 +55,7 @@ def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
         offset = np.full_like(logs, _NINE_IN_TEN)
         factors, fitted = _fit(hits, (logs - log_a90)[:, None], offset=offset)
         held = fitted if factors[0] > 0 else _flat_deviance(hits, 0.9)
-        return float(held - deviance - bound_deviance)
+        return float(held - deviance - _BOUND_DEVIANCE)
 
     def within(log: float) -> float:
         return 0.0 if log < least else math.inf if log > most else math.exp(log)
@@ -73,7 +67,7 @@ def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
     elif beyond_bound(first) >= 0:
         bound = log_a90
     else:
-        bound = optimize.brentq(beyond_bound, first, most, xtol=1e-4)
+        bound = optimize.brentq(beyond_bound, first, most, xtol=1e-6)
     return Curve(intercept, slope, within(log_size(0)), within(log_a90), within(bound))
 
 

@@ -9,15 +9,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from xrayfeed.protocol.errors import XrayfeedError
-from xrayfeed.protocol.files import atomic
+from xrayfeed.protocol.errors import InputError, XrayfeedError
+from xrayfeed.protocol.files import atomic, reserved
+from xrayfeed.protocol.flat_field import FlatField
+from xrayfeed.protocol.runs import ONNX_FORMAT
+from xrayfeed.trainer.detection import DefectFinder
 from xrayfeed.trainer.network import Network
 
-_FORMAT, _VERSION = "xrayfeed-onnx", 1
+_VERSION = 1
+# Fixed, so that the file opens in old runtimes whichever PyTorch wrote it.
+_OPSET, _IR_VERSION, LEAST_RUNTIME = 18, 8, "1.15"
 # Rounding gives about 1e-6. Beyond this, an operation was translated wrongly.
 _MOST_DIFFERENCE = 1e-3
-# As in generated images, where it keeps the logarithm finite.
-_LEAST_COUNT = 0.5
 _EXAMPLE_FLAT, _EXAMPLE_DARK = 50_000.0, 100.0
 
 
@@ -34,16 +37,18 @@ class _FromCounts(_Whole):
     def forward(  # type: ignore[override]
         self, counts: torch.Tensor, flat: torch.Tensor, dark: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        signal, open_beam = ((each - dark).clamp(min=_LEAST_COUNT) for each in (counts, flat))
-        return super().forward((open_beam / signal).log())
+        transmissions = FlatField.of(flat, dark, torch).transmissions(counts, torch)
+        return super().forward(-transmissions.log())
 
 
 def export_onnx(
-    network: Network, images: torch.Tensor, path: Path, from_counts: bool
+    network: Network, images: torch.Tensor, path: Path, from_counts: bool, force: bool = False
 ) -> dict[str, object]:
     """Check the file against PyTorch on at least three images, and say what it takes and gives."""
     import onnxruntime
 
+    if from_counts and not isinstance(network, DefectFinder):
+        raise InputError("--counts is for radiographs, and this network was trained on tomograms")
     whole = (_FromCounts if from_counts else _Whole)(network).eval()
     inputs = {"image": images}
     if from_counts:
@@ -63,18 +68,22 @@ def export_onnx(
             input_names=list(inputs),
             output_names=names,
             dynamic_shapes=({0: "batch"}, *[None] * len(rest)),
+            opset_version=_OPSET,
             verbose=False,
         )
     assert program is not None
+    program.model.ir_version = _IR_VERSION
     program.model.metadata_props["xrayfeed"] = json.dumps(_facts(network))
     # They hold the source's paths on this machine.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
-    with atomic(path) as draft:
+    with reserved([path], force), atomic(path) as draft:
         program.save(draft, external_data=False)
         session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
         found = session.run(names, {name: tensor.numpy() for name, tensor in inputs.items()})
-        difference = max(np.abs(a - b.numpy()).max() for a, b in zip(found, expected, strict=True))
+        # A verdict may turn on the last bit of its score.
+        pairs = (pair for pair in zip(found, expected, strict=True) if pair[0].dtype != bool)
+        difference = max(np.abs(a - b.numpy()).max() for a, b in pairs)
         if not difference <= _MOST_DIFFERENCE:
             raise XrayfeedError(
                 f"as ONNX, {network.recipe.training.network} differs from PyTorch by "
@@ -84,10 +93,11 @@ def export_onnx(
         key: {each.name: each.shape for each in ends}
         for key, ends in (("inputs", session.get_inputs()), ("outputs", session.get_outputs()))
     }
-    return {**shapes, "largest_difference": float(difference)}
+    return {**shapes, "largest_difference": float(difference), "least_runtime": LEAST_RUNTIME}
 
 
 def _facts(network: Network) -> dict[str, object]:
     recipe, names = network.recipe, ("channel_names", "class_names", "fraction_names")
     known = {name: getattr(recipe, name) for name in names if hasattr(recipe, name)}
-    return {"format": _FORMAT, "version": _VERSION, "task": recipe.training.task, **known}
+    known |= {"threshold": network.threshold.model_dump()} if network.threshold else {}
+    return {"format": ONNX_FORMAT, "version": _VERSION, "task": recipe.training.task, **known}

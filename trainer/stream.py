@@ -12,6 +12,7 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import INDEX_END, check_range
 from xrayfeed.protocol.loading import RecipeLike
+from xrayfeed.protocol.splits import Split, index_in, split_of
 from xrayfeed.protocol.wire.client import DEFAULT_TIMEOUT_S
 from xrayfeed.protocol.wire.keys import KeyPath
 from xrayfeed.trainer.position import Position, Share, own_share
@@ -19,6 +20,8 @@ from xrayfeed.trainer.ranks import in_group, rank_and_count
 from xrayfeed.trainer.sources import Batches, Local, Ranges, Remote, Tensors, landing_device
 
 _STATE_VERSION = 1
+# So many batches that another loader took are waited for, before requests start anew.
+_MOST_DROPPED = 3
 
 
 class TupleStream(IterableDataset[Tensors]):
@@ -28,7 +31,8 @@ class TupleStream(IterableDataset[Tensors]):
         recipe: a preset's name, a TOML file or a `Recipe`.
         batch_size: tuples per batch.
         seed: with the recipe and an index, it fixes a tuple.
-        start: the first index.
+        split: train, validation or test. No two share a tuple or an object.
+        start: the first tuple, counted within the split.
         device: where batches land.
         workers: the size of a pool of its own, 2 by default. With 0, this process generates.
         endpoints: addresses of running services, to use in place of a pool of its own.
@@ -42,6 +46,7 @@ class TupleStream(IterableDataset[Tensors]):
         batch_size: int = 32,
         seed: int = 0,
         *,
+        split: Split = "train",
         start: int = 0,
         device: torch.device | str = "cpu",
         workers: int | None = None,
@@ -55,10 +60,11 @@ class TupleStream(IterableDataset[Tensors]):
             raise InputError("a key is for a running service; name its endpoint too")
         self.job = Job.load(recipe)
         self.recipe = self.job.recipe
+        self.split, start = split, index_in(split, start)
         check_range(self.recipe, seed, start, batch_size)
         self.batch_size, self.seed = int(batch_size), int(seed)
         self.device = landing_device(device)
-        self._position = Position(start)
+        self._position = Position(int(start), self.batch_size)
         self._open: weakref.WeakSet[Batches] = weakref.WeakSet()
         self._closed = False
         self._rank: tuple[int, int] | None = None
@@ -70,25 +76,25 @@ class TupleStream(IterableDataset[Tensors]):
 
     def __iter__(self) -> Iterator[Tensors]:
         """Go on from where the stream stands. Ranks and DataLoader workers take turns."""
-        share = self._share()
-        offset, stride = share.turn * self.batch_size, share.turns * self.batch_size
-        while (first := self._position.first(share)) < INDEX_END - stride:
-            starts = range(first + offset, INDEX_END - stride + offset, stride)
-            with closing(self._deliver((start, self.batch_size) for start in starts)) as batches:
+        share, position, size = self._share(), self._position, self.batch_size
+        stride = share.turns * size
+        while starts := range(position.next_start(share), INDEX_END - size, stride):
+            with closing(self._deliver((start, size) for start in starts)) as batches:
                 for start, batch in batches:
-                    self._position.write(share, start - offset + stride)
-                    yield batch
-                    # Another iterator, or a loaded state, has moved the stream.
-                    if self._position.read(share) != start - offset + stride:
+                    # Another iterator, or a loaded state, may have moved the stream.
+                    if (wanted := position.claim(share, start)) == start:
+                        yield batch
+                    elif wanted not in range(start, start + _MOST_DROPPED * stride, stride):
                         break
 
     def seek(self, index: int) -> None:
         """Go on from this index."""
-        check_range(self.recipe, self.seed, index, 1)
-        self._position.reset(index, self._share())
+        check_range(self.recipe, self.seed, index := index_in(self.split, index), 1)
+        self._position.reset(int(index), self._share())
 
     def take(self, start: int, count: int) -> Generator[Tensors, None, None]:
         """The batches of just these indices. It does not move the stream."""
+        start = index_in(self.split, start)
         size, end = self.batch_size, start + count
         ranges = ((first, min(size, end - first)) for first in range(start, end, size))
         with closing(self._deliver(ranges)) as batches:
@@ -105,7 +111,7 @@ class TupleStream(IterableDataset[Tensors]):
             "version": _STATE_VERSION,
             "recipe": self.job.fingerprint,
             "seed": self.seed,
-            "next_index": self._position.furthest(self._share()),
+            "next_index": self._position.saved(self._share()),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -117,6 +123,11 @@ class TupleStream(IterableDataset[Tensors]):
                     f"the saved stream has another {key} ({state.get(key)!s:.20}, not "
                     f"{own[key]!s:.20}); use the same, or pass start={state.get('next_index', 0)}"
                 )
+        if (split := split_of(state["next_index"])) not in (
+            self.split,
+            split_of(own["next_index"]),
+        ):
+            raise InputError(f'the saved stream is of the {split} split; pass split="{split}"')
         self.seek(state["next_index"])
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """A training run, from a stream to a folder of results."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ import torch
 
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.files import claimed, write_bytes
-from xrayfeed.protocol.layout import VALIDATION_START, tuple_bytes
+from xrayfeed.protocol.layout import tuple_bytes
 from xrayfeed.protocol.progress import console
 from xrayfeed.protocol.runs import RECIPE, SUMMARY
+from xrayfeed.protocol.splits import VALIDATION_START
 from xrayfeed.trainer import folder as files
 from xrayfeed.trainer.augmentation import Augmentation
 from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, load_optimizer, read_header
@@ -42,9 +43,13 @@ class Run:
         start: Network | None = None,
         resume: Path | None = None,
         allow_changes: bool = False,
+        seen_images: Sequence[str] = (),
     ) -> None:
-        """Training starts from the weights of `start`, or goes on from the checkpoint `resume`."""
-        self._stream, self._resumed, self._changed = stream, bool(resume), False
+        """Training starts from the weights of `start`, or goes on from the checkpoint `resume`.
+
+        `seen_images` are those of the checkpoint that `start` is from.
+        """
+        self._stream, self._resumed, self._changed = stream, resume, False
         recipe, state = stream.recipe, stream.state_dict()
         tuples = recipe.training.validation_tuples
         most = _MAX_VALIDATION_BYTES // tuple_bytes(recipe)
@@ -59,6 +64,7 @@ class Run:
             seed=stream.seed,
             next_index=state["next_index"] + (fixed or 0),
             real_images=state.get("real_images"),
+            seen_images=stream.seen if isinstance(stream, RealSet) else list(seen_images),
         )
         if resume:
             self._go_on_from(resume, allow_changes)
@@ -81,16 +87,34 @@ class Run:
             self._lesson.scaler.load_state_dict(self.progress.loss_scale)
         self._data: Feed | FixedSet = FixedSet(stream, fixed) if fixed else stream
 
-    def fit(self, folder: Path, on_start: Callable[[], None] = lambda: None) -> dict[str, Any]:
-        """Train, replacing an earlier run in the folder, and score the best checkpoint."""
+    def fit(
+        self,
+        folder: Path,
+        on_start: Callable[[], None] = lambda: None,
+        on_end: Callable[[dict[str, Any]], None] = lambda summary: None,
+        force: bool = False,
+    ) -> dict[str, Any]:
+        """Train, and score the best checkpoint. Only `force` replaces an earlier run in the folder.
+
+        The two callbacks may write into the folder, since no other trainer can be at work there.
+        """
         stream, progress = self._stream, self.progress
         with self._together(), claimed(folder, "trainer"):
-            files.prepare(folder, self._resumed)
+            is_own = self._resumed is not None and self._resumed.parent.samefile(folder)
+            if is_own and self._resumed and read_header(self._resumed).step != progress.step:
+                raise InputError(
+                    f"another trainer has gone on in {folder}; resume from there again"
+                )
+            if not (is_own or force):
+                files.refuse_used(folder, stream.job)
+            files.prepare(folder, is_own)
             if self._changed:
                 files.set_aside(folder, progress.step, stream.recipe)
+            stream.job.save(folder / RECIPE)
+            if not is_own:
+                files.drop_unused_models(folder, stream.job)
             course = Course(self._lesson, progress, self._fresh)
             course.lead(folder, self.validation)
-            stream.job.save(folder / RECIPE)
             on_start()
             first_step = progress.step
             course.run(self._batches())
@@ -98,9 +122,10 @@ class Run:
                 console.print(f"The run had ended already; {_GO_FURTHER}.")
             best = load_checkpoint(folder).network
             self.worst, tuples = WorstCases(), stream.recipe.training.validation_tuples
-            self.score = evaluate(best, stream, tuples, self.worst)
+            is_tested = not isinstance(stream, RealSet) or stream.has_test_set
+            self.score = evaluate(best, stream, tuples, self.worst) if is_tested else None
             summary = {
-                **self.score.result(),
+                **(self.score.result() if self.score else {"tuples": 0}),
                 "steps": progress.step,
                 "best_step": course.best_step,
                 "tuples_trained": progress.tuples,
@@ -111,6 +136,7 @@ class Run:
                 "tuples_by_worker": stream.tuples_by_worker,
             }
             write_bytes(folder / SUMMARY, json.dumps(summary, indent=2).encode())
+            on_end(summary)
         return summary
 
     def follow(self) -> None:
@@ -144,7 +170,8 @@ class Run:
         if saved.step > settings.steps or (changes and saved.share_of(settings) >= 1):
             raise InputError(f"the run is at step {saved.step:,}, with none left; {_GO_FURTHER}")
         self._changed = bool(changes)
-        own = {"seed": self.progress.seed, "real_images": self.progress.real_images}
+        own: dict[str, Any] = {"seed": self.progress.seed, "real_images": self.progress.real_images}
+        own |= {"seen_images": sorted({*saved.seen_images, *self.progress.seen_images})}
         next_index = max(saved.next_index, self.progress.next_index)
         self.progress = Progress.model_validate(dict(saved) | own | {"next_index": next_index})
 

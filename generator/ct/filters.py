@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
+from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.protocol.layout import Array
 
 # A Gaussian is taken to end this many standard deviations out.
@@ -37,8 +38,15 @@ def ramp_responses(length: int, gain: Array, box_columns: Array) -> Array:
 
 
 def gaussian_responses(length: int, sigma_columns: Array) -> Array:
-    turns = sigma_columns[:, None] * _ramp(length)[1]
-    return np.asarray(np.exp(-2 * np.pi**2 * turns**2) / length)
+    return np.array([_gaussian_response(length, sigma) for sigma in sigma_columns.tolist()])
+
+
+@lru_cache(maxsize=16)
+def _gaussian_response(length: int, sigma_columns: float) -> Array:
+    # One as wide as the transform is flat already.
+    taps = blur_weights(min(sigma_columns, length))
+    wrapped = np.bincount((np.arange(len(taps)) - len(taps) // 2) % length, taps, length)
+    return np.asarray(scipy.fft.rfft(wrapped).real / length, np.float32)
 
 
 @lru_cache(maxsize=256)

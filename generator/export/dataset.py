@@ -4,9 +4,11 @@ A tuple is in the data set once its line is in the list, which is only ever adde
 """
 
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
@@ -15,18 +17,19 @@ from typing import Any
 
 import numpy as np
 
-from xrayfeed.generator.export.formats import FORMATS, Entry, Format, image_of
+from xrayfeed.generator.export.formats import FOLDERS, FORMATS, Entry, Format, image_of
 from xrayfeed.generator.jit import core_count
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.generator.versions import code_digest
 from xrayfeed.protocol.comparison import difference
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import DRAFTS, atomic, claimed, write_bytes
+from xrayfeed.protocol.files import DRAFTS, atomic, claimed, naming, write_bytes
 from xrayfeed.protocol.job import Job, sha256
 from xrayfeed.protocol.layout import PER_DEFECT, Batch, all_fields, check_range, layout, tuple_bytes
 from xrayfeed.protocol.progress import tracked
 from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.runs import RECIPE
+from xrayfeed.protocol.runs import MODELS, RECIPE
+from xrayfeed.protocol.splits import index_in, split_of
 
 FORMAT, VERSION = "xrayfeed-export", 1
 MANIFEST, LIST = "manifest.json", "tuples.jsonl"
@@ -36,12 +39,22 @@ _COMPARED = 24
 _WHITE_TUPLES, _WHITE_QUANTILE, _WHITE_MARGIN = 16, 0.999, 1.5
 # An export goes on only if these are the same.
 _SETTINGS = ("layout", "recipe", "labels", "seed", "start")
+_CALLED = {"layout": "format", "start": "split or start"}
+_TUPLE_FILE = re.compile(r"(\d{9,19})\.(npz|tif|png|txt)")
 
 
 def export_tuples(
-    recipe: Recipe, folder: Path, kind: str, indices: range, seed: int, device: str, force: bool
+    recipe: Recipe,
+    folder: Path,
+    kind: str,
+    indices: range,
+    seed: int,
+    device: str,
+    force: bool,
+    split: str = "train",
 ) -> dict[str, Any]:
-    """Return the manifest, with how many tuples were `written` this time."""
+    """`indices` count within the split. Return the manifest, and how many were `written` now."""
+    indices = range(first := index_in(split, indices.start), first + len(indices))
     job = Job.load(
         recipe.with_labels(*(n for n in FORMATS[kind].labels if n in all_fields(recipe)))
     )
@@ -50,10 +63,11 @@ def export_tuples(
         check_range(recipe, seed, index, 1)
     FORMATS[kind](recipe, 1)
     manifest = _manifest(job, kind, indices, seed)
-    earlier = _earlier(folder, manifest, force)
+    # Once before the models load, which takes time, and again when no other export can interfere.
+    _earlier(folder, manifest, force)
     source = TupleSource(job, device)
-    with claimed(folder, "export"):
-        if not earlier:
+    with claimed(folder, "export"), naming(folder):
+        if not (earlier := _earlier(folder, manifest, force)):
             _clear(folder)
         manifest["white"] = earlier["white"] if earlier else _white(source, seed)
         writer, (done, end_bytes) = FORMATS[kind](recipe, manifest["white"]), _whole_part(folder)
@@ -68,6 +82,8 @@ def export_tuples(
         job.save(folder / RECIPE)
         for draft in folder.rglob(DRAFTS):
             draft.unlink()
+        # Those that are still to come are replaced one by one.
+        _remove_tuples(folder, kept=indices)
         _write(source, writer, folder, indices[done:], seed, end_bytes)
         writer.finish(folder, partial(_entries, folder))
         manifest["is_complete"] = True
@@ -87,6 +103,7 @@ def _manifest(job: Job, kind: str, indices: range, seed: int) -> dict[str, Any]:
         "recipe": job.fingerprint,
         "labels": sorted(job.recipe.labels),
         "seed": seed,
+        "split": split_of(indices.start),
         "start": indices.start,
         "tuples": len(indices),
         "is_complete": False,
@@ -118,7 +135,7 @@ def _earlier(folder: Path, manifest: dict[str, Any], force: bool) -> dict[str, A
     for key, value in zip(_SETTINGS, settings, strict=False):
         if value != manifest[key]:
             raise InputError(
-                f"{folder} was exported with another {key.replace('layout', 'format')}; "
+                f"{folder} was exported with another {_CALLED.get(key, key)}; "
                 "choose another folder, or pass --force to replace it"
             )
     return found
@@ -146,11 +163,23 @@ def _check_same_tuples(
 
 def _clear(folder: Path) -> None:
     """Remove only what an export wrote, and leave what the user has put beside it."""
-    listed = (file["path"] for entry in _entries(folder) for file in entry["files"])
-    summaries = ("labels.csv", "annotations.json", "data.yaml", "train.txt", "val.txt", LIST)
-    for path in [folder / name for name in (*listed, *summaries)]:
-        if path.resolve().is_relative_to(folder.resolve()):
-            path.unlink(missing_ok=True)
+    summaries = (LIST, "labels.csv", "annotations.json", "data.yaml", "train.txt", "val.txt")
+    for name in summaries:
+        (folder / name).unlink(missing_ok=True)
+    _remove_tuples(folder, kept=range(0))
+    for path in (folder / MODELS).glob("[0-9a-f]" * 16 + ".*"):
+        path.unlink()
+
+
+def _remove_tuples(folder: Path, kept: range) -> None:
+    """By their names, since a killed export has written files that its list does not hold."""
+    for inner in (folder / name for name in FOLDERS):
+        if inner.is_dir():
+            for path in list(inner.iterdir()):
+                if (named := _TUPLE_FILE.fullmatch(path.name)) and int(named[1]) not in kept:
+                    path.unlink()
+            with suppress(OSError):
+                inner.rmdir()
 
 
 def _white(source: TupleSource, seed: int) -> float:
@@ -184,11 +213,18 @@ def _entries(folder: Path) -> Iterator[Entry]:
 
 
 def _whole_part(folder: Path) -> tuple[int, int]:
-    """How many tuples at the list's start have all their files, and where their lines end."""
+    """How many tuples at the list's start have their files intact, and where their lines end."""
+
+    def is_whole(file: dict[str, Any]) -> bool:
+        path = folder / file["path"]
+        return bool(path.is_file() and sha256(path.read_bytes()) == file["sha256"])
+
     count = end_bytes = 0
-    for entry, length in _lines(folder):
-        paths = ((folder / file["path"], file["bytes"]) for file in entry["files"])
-        if not all(path.is_file() and path.stat().st_size == size for path, size in paths):
+    listed = sum(1 for _ in _lines(folder))
+    for entry, length in (
+        tracked(_lines(folder), listed, "Checking what is there") if listed else ()
+    ):
+        if not all(map(is_whole, entry["files"])):
             break
         count, end_bytes = count + 1, end_bytes + length
     return count, end_bytes

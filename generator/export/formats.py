@@ -17,10 +17,13 @@ from xrayfeed.protocol.files import atomic, write_bytes
 from xrayfeed.protocol.layout import PER_DEFECT, Array, Batch
 from xrayfeed.protocol.recipe import Recipe
 from xrayfeed.protocol.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.splits import split_of
 
 Entry = dict[str, Any]
 """A tuple's line in the data set's list."""
 
+# All that any format puts a tuple's files in.
+FOLDERS = ("tuples", "images", "labels", "image", "mask", "thickness_mm", "instances", "fractions")
 _VALIDATION_EVERY = 10
 # Half of a grey level, and a little for the rounding of another processor.
 _LEVEL_WITH_ROUNDING = 0.55
@@ -31,8 +34,12 @@ def _written(write: Callable[[io.BytesIO], object]) -> bytes:
     return buffer.getvalue()
 
 
-def _tiff(planes: Array) -> bytes:
-    return _written(lambda to: tifffile.imwrite(to, planes, photometric="minisblack"))
+def _tiff(planes: Array, is_log: bool) -> bytes:
+    layout: dict[str, Any] = {
+        "photometric": "minisblack",
+        "metadata": {"values": "log"} if is_log else {},
+    }
+    return _written(lambda to: tifffile.imwrite(to, planes, **layout))
 
 
 class Format(ABC):
@@ -57,6 +64,12 @@ class Format(ABC):
         rows = zip(*(one[name].tolist() for name in names), strict=True)
         return [dict(zip(keys, row, strict=True)) for row in rows]
 
+    def object_of(self, entry: Entry) -> int:
+        """With `deformation.volumes`, training's tuples show the same objects again and again."""
+        volumes = isinstance(self._recipe, RadiographRecipe) and self._recipe.deformation.volumes
+        index: int = entry["index"]
+        return index % volumes if volumes and split_of(index) == "train" else index
+
     def finish(self, folder: Path, entries: Callable[[], Iterator[Entry]]) -> None:  # noqa: B027
         """Write what lists all tuples."""
 
@@ -76,7 +89,11 @@ class Tiff(Format):
 
     def files(self, name: str, one: Batch) -> dict[str, bytes]:
         maps = {key: planes for key, planes in one.items() if planes.ndim == 3 and len(planes)}
-        return {f"{key}/{name}.tif": _tiff(maps[key]) for key in dict.fromkeys(["image", *maps])}
+        is_radiograph = isinstance(self._recipe, RadiographRecipe)
+        return {
+            f"{key}/{name}.tif": _tiff(maps[key], is_radiograph and key == "image")
+            for key in dict.fromkeys(["image", *maps])
+        }
 
     def read_image(self, path: Path, like: Array) -> Array:
         return np.asarray(tifffile.imread(path)).reshape(like.shape)
@@ -86,11 +103,12 @@ class Tiff(Format):
         has_mask = "mask" in self._recipe.labels
         with atomic(folder / "labels.csv") as draft, draft.open("w", newline="") as file:
             table = csv.writer(file)
-            table.writerow(["file", "index", *labels, *["mask"] * has_mask])
+            table.writerow(["file", "index", *labels, *["mask"] * has_mask, "object"])
             for entry in entries():
                 image = image_of(entry)
                 mask = [image.replace("image", "mask", 1)] * has_mask
-                table.writerow([image, entry["index"], *(entry[name] for name in labels), *mask])
+                values = (entry[name] for name in labels)
+                table.writerow([image, entry["index"], *values, *mask, self.object_of(entry)])
 
 
 class _Pictures(Format):
@@ -186,8 +204,9 @@ class Yolo(_Pictures):
         # Whole runs of indices, since each holds every class once.
         classes = len(self._recipe.class_names)
         lists: dict[str, list[str]] = {"train": [], "val": []}
-        for number, entry in enumerate(entries()):
-            is_held = number // classes % _VALIDATION_EVERY == 1
+        for entry in entries():
+            is_held = split_of(entry["index"]) != "train"
+            is_held |= self.object_of(entry) // classes % _VALIDATION_EVERY == 1
             lists["val" if is_held else "train"].append(f"./{image_of(entry)}")
         for part, names in lists.items():
             write_bytes(folder / f"{part}.txt", _text(names))

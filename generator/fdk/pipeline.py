@@ -33,8 +33,11 @@ class Fdk(ABC):
     views_at_once: int
 
     def __init__(self, geometry: Geometry) -> None:
-        self.geometry, xp = geometry, self.on.xp
-        self._weights = xp.asarray(weights.ray_weights_rad(geometry))
+        self._missing, xp = geometry.missing_columns, self.on.xp
+        self._weights = xp.asarray(
+            np.pad(weights.ray_weights_rad(geometry), [(0, 0), self._missing])
+        )
+        self.geometry = geometry = geometry.as_full_fan()
         self._cosines = xp.asarray(weights.cosines(geometry))
         fade = np.cos(np.linspace(0, math.pi / 2, round(_FADE_SHARE * geometry.columns) + 2)[1:-1])
         self._fade = xp.asarray((fade**2).astype(np.float32))
@@ -61,6 +64,8 @@ class Fdk(ABC):
             for first in tracked(starts, len(starts), "Reconstructing") if is_long else starts:
                 some = slice(first, first + self.views_at_once)
                 views = self.on.xp.asarray(images[some])
+                if any(self._missing):
+                    views = self.on.xp.pad(views, [(0, 0), (0, 0), self._missing])
                 filtered = self._filtered(linearise(views) if linearise else views, some)
                 self._add(grids, filtered, filters.directions(angles_rad[some]), target)
             self._close(target, volume[top : top + slab])

@@ -19,8 +19,12 @@ def ray_weights_rad(geometry: Geometry) -> Array:
         np.diff(along_deg, prepend=-end_gap_deg, append=along_deg[-1] + end_gap_deg)
     )
     shares = np.full((1, geometry.columns), 0.5)
-    if not is_full:
-        across = np.arange(geometry.columns) - (geometry.columns - 1) / 2 - geometry.foot_pixels[0]
+    across = np.arange(geometry.columns) - (geometry.columns - 1) / 2 - geometry.foot_pixels[0]
+    if geometry.is_half_fan:
+        # Rays fade out towards the short side, and their opposites take over.
+        short = across[0] if geometry.foot_pixels[0] < 0 else across[-1]
+        shares = shares - np.sin(math.pi / 2 * (across / short).clip(-1, 1)) / 2
+    elif not is_full:
         at_rad, span_rad = (
             np.radians(along_deg + end_gap_deg / 2),
             math.radians(along_deg[-1] + end_gap_deg),

@@ -16,8 +16,9 @@ from cuda.bindings import driver
 from cuda.core import Stream
 from numba import cuda
 from numba.cuda.args import ArgHint, In
+from numba.cuda.dispatcher import CUDACache
 
-from xrayfeed.generator.jit import kernel_cache
+from xrayfeed.generator.kernel_cache import keep_on_disk
 from xrayfeed.protocol.errors import DeviceError, InputError
 from xrayfeed.protocol.layout import Array
 
@@ -71,8 +72,7 @@ class Event:
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    with kernel_cache():
-        return cuda.jit(fastmath=True, cache=True)(function)
+    return keep_on_disk(cuda.jit(fastmath=True)(function), CUDACache)
 
 
 def launch(

@@ -29,7 +29,7 @@ def drop_holder(labels: Array, scanned: Array, all_thin: bool) -> int:
     if len(solid) < 4 or all(solid.take(end, axis).any() for axis in (1, 2) for end in (0, -1)):
         return 0
     edge = np.ones_like(solid)
-    edge[1:-1] = ~ndimage.binary_erosion(block_reduce(scanned, tuple(sides), np.all), iterations=2)
+    edge[1:-1] = ~ndimage.binary_erosion(block_reduce(scanned, tuple(sides), np.all))
     holder, dropped = _holder(solid, edge, all_thin), 0
     places = np.ix_(np.arange(labels.shape[1]) // sides[0], np.arange(labels.shape[2]) // sides[1])
     for z, plane in enumerate(labels):

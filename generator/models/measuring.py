@@ -13,6 +13,9 @@ from xrayfeed.protocol.layout import Array
 VOID = "void"
 # A radiograph of an object whose optical depth is outside this range shows nothing.
 _PLAUSIBLE_DEPTH = (0.01, 30)
+# Under 1 % of a beam passes this, so the unit is in question.
+_OPAQUE_DEPTH = 4.6
+UNITS_PER_MM = {"1/mm": 1, "1/cm": 0.1, "1/m": 1e-3, "1/um": 1e3}
 # A darkest class further from 0 than this share of the main material, or of this optical depth,
 # may not be air.
 _AIR_LIKE, _DEEPEST_AIR = 0.25, 0.3
@@ -51,20 +54,29 @@ def measure(
     main_mu_per_mm: float | None = None,
     air: bool | None = None,
     texture: bool = False,
+    unit: str | None = None,
 ) -> ObjectModel:
     """The model, cropped to the object.
 
-    Grey values are taken to be in 1/mm, unless `main_mu_per_mm` gives the attenuation of the
-    material with the largest volume. `air` says whether label 0 is air; if it is None, that is
-    assumed unless the volume speaks against it.
+    Grey values are attenuations in `unit`, unless `main_mu_per_mm` gives that of the material with
+    the largest volume. With neither, they must be plausible in 1/mm. `air` says whether label 0 is
+    air; if it is None, that is assumed unless the volume speaks against it.
     """
+    if main_mu_per_mm is not None and not 0 < main_mu_per_mm <= 1000:
+        raise InputError(f"--mu-per-mm must be above 0 and at most 1000, got {main_mu_per_mm}")
+    units = UNITS_PER_MM | {"1/voxel": 1 / voxel_mm[2]}
+    if unit and (main_mu_per_mm or unit not in units):
+        raise InputError(f"--unit is one of {', '.join(units)}, and does not go with --mu-per-mm")
+    per_grey = units[unit or "1/mm"]
     greys, box = _mean_greys(grey, labelled, air is not False), bounding_box(labelled.labels)
     if air is None:
-        _refuse_doubtful_air(greys, 0 if main_mu_per_mm else grey.shape[2] * voxel_mm[2])
+        _refuse_doubtful_air(greys, 0 if main_mu_per_mm else per_grey * grey.shape[2] * voxel_mm[2])
     labels = labelled.labels[box]
     if main_mu_per_mm is None:
-        _refuse_other_units(greys, float(max(np.multiply(labels.shape, voxel_mm))))
-        zero, per_grey = 0.0, 1.0
+        _refuse_other_units(greys, per_grey * float(max(np.multiply(labels.shape, voxel_mm))), unit)
+        if not unit:
+            _refuse_opaque(labels, greys.materials, voxel_mm)
+        zero = 0.0
     else:
         zero, per_grey = greys.air, main_mu_per_mm / (greys.main - greys.air)
     mu_per_mm = ((greys.materials - zero) * per_grey).clip(0, None).tolist()
@@ -109,12 +121,25 @@ def _refuse_doubtful_air(greys: _Greys, width_mm: float) -> None:
         )
 
 
-def _refuse_other_units(greys: _Greys, width_mm: float) -> None:
-    if greys.air_is_offset or not _PLAUSIBLE_DEPTH[0] < greys.main * width_mm < _PLAUSIBLE_DEPTH[1]:
+def _refuse_other_units(greys: _Greys, depth_per_grey: float, unit: str | None) -> None:
+    least, most = _PLAUSIBLE_DEPTH
+    if greys.air_is_offset or not least < greys.main * depth_per_grey < most:
         raise InputError(
-            f"grey values of {greys.air:.4g} for air and {greys.main:.4g} for an object of "
-            f"{width_mm:.4g} mm cannot be an attenuation in 1/mm; give the main material's "
-            "with --mu-per-mm"
+            f"grey values of {greys.air:.4g} for air and {greys.main:.4g} for an object of this "
+            f"size cannot be an attenuation in {unit or '1/mm'}; give their --unit, or the main "
+            "material's attenuation with --mu-per-mm"
+        )
+
+
+def _refuse_opaque(labels: Array, means: Array, voxel_mm: Sequence[float]) -> None:
+    """The scan's own rays must have passed, and those ran within the slices."""
+    mu_per_mm = np.append(0, means)[labels[:: -(-len(labels) // 32)]]
+    paths = [mu_per_mm.sum(axis) * voxel_mm[axis] for axis in (1, 2)]
+    depth = max((np.quantile(p[p > 0], 0.9) for p in paths if p.max() > 0), default=0)
+    if depth > _OPAQUE_DEPTH:
+        raise InputError(
+            f"if the grey values are in 1/mm, only {np.exp(-depth):.1g} of a beam passes the "
+            "object; give their unit, as in --unit 1/cm or --unit 1/mm, or give --mu-per-mm"
         )
 
 

@@ -5,10 +5,12 @@ from itertools import combinations
 
 import numpy as np
 
+from xrayfeed.generator.io.frames import Placement
+from xrayfeed.generator.io.placing import resampled
+from xrayfeed.generator.io.volumes import Volume
 from xrayfeed.generator.models.measuring import Labelled
 from xrayfeed.generator.models.model import MAX_MATERIALS
 from xrayfeed.generator.models.segmentation import default_names, field_of_view
-from xrayfeed.generator.models.volumes import Placement, Volume
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
@@ -31,8 +33,11 @@ def own_labels(volume: Volume, given: Volume, names: Sequence[str]) -> Labelled:
     labels = np.empty(given.grey.shape, np.uint8)
     for plane, target in zip(given.grey, labels, strict=True):
         target[:] = np.searchsorted(values, plane, side="right")
-    if volume.placement and given.placement:
-        labels = _resampled(labels, given.placement, volume.placement, volume.grey.shape)
+    placement = given.placement
+    if not placement and volume.stored and labels.shape == volume.stored[0]:
+        placement = volume.stored[1]
+    if volume.placement and placement:
+        labels = _aligned(labels, placement, volume.placement, volume.grey.shape)
     elif labels.shape != volume.grey.shape:
         raise InputError(
             f"--labels has the shape {labels.shape} and the volume {volume.grey.shape}, and not "
@@ -43,17 +48,8 @@ def own_labels(volume: Volume, given: Volume, names: Sequence[str]) -> Labelled:
     return Labelled(labels, names or default_names(len(values)), scanned)
 
 
-def _resampled(labels: Array, own: Placement, wanted: Placement, shape: tuple[int, ...]) -> Array:
-    import SimpleITK
-
-    image = SimpleITK.GetImageFromArray(labels)
-    image.SetOrigin(own.origin_mm)
-    image.SetSpacing(own.spacing_mm)
-    image.SetDirection(own.direction)
-    moved = SimpleITK.Resample(
-        image, shape[::-1], SimpleITK.Transform(), SimpleITK.sitkNearestNeighbor, *wanted
-    )
-    aligned: Array = SimpleITK.GetArrayFromImage(moved)
+def _aligned(labels: Array, own: Placement, wanted: Placement, shape: tuple[int, ...]) -> Array:
+    aligned = resampled(labels, own, wanted, shape)
     kept_mm3 = np.count_nonzero(aligned) * np.prod(wanted.spacing_mm)
     if (share := kept_mm3 / np.count_nonzero(labels) / np.prod(own.spacing_mm)) < 0.95:
         raise InputError(

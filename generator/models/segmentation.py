@@ -15,12 +15,17 @@ from xrayfeed.generator.models.thresholds import (
     otsu,
     without_rims,
 )
+from xrayfeed.generator.scans.statistics import robust_spread
 from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
 _SLAB = 16
 _SPECK_VOXELS = 64
+# No noise lies this many standard deviations from its surroundings.
+_BEYOND_NOISE = 7
+# Under this share of dark voxels in the rim, against the whole, the rim is no cut through pores.
+_CLEAN_RIM, _LEAST_DARK_SHARE = 0.1, 0.005
 
 
 def segment(
@@ -28,17 +33,19 @@ def segment(
     names: Sequence[str] = (),
     is_fruit: bool = False,
     median: int = 3,
-    has_air: bool = True,
+    air: bool | None = None,
     keep_holder: bool = False,
     thresholds: Sequence[float] = (),
 ) -> Labelled:
     """`names` are the materials from least to most dense; without them, their number is estimated.
 
-    `has_air` says whether the darkest class is air. `thresholds` are where each other class begins.
+    `air` says whether the darkest class is air; if it is None, that is assumed unless the volume
+    looks like a negative. `thresholds` are where each other class begins.
     """
     if len(names) >= MAX_CLASSES or VOID in (name.lower() for name in names):
         raise InputError(f"name at most {MAX_CLASSES - 1} materials; {VOID} is found by itself")
-    smooth, scanned = _median(grey, median), field_of_view(grey)
+    has_air, scanned = air is not False, field_of_view(grey)
+    smooth, margin = _without_noise(grey, median)
     if not thresholds:
         thresholds, scanned = _thresholds(smooth, scanned, len(names), has_air)
     elif names and len(names) + has_air != len(thresholds) + 1:
@@ -53,10 +60,13 @@ def segment(
         raise InputError(
             f"nothing is above the thresholds; the greatest grey is {smooth.max():.4g}"
         )
-    _drop_specks(labels)
-    names = list(names) or default_names(int(labels.max()))
+    if air is None:
+        _refuse_negative(labels, scanned)
+    _drop_specks(labels, smooth, thresholds[0] + margin if has_air else -np.inf)
     is_cut_out = _is_cut_out(labels)
     dropped = 0 if keep_holder or is_cut_out else drop_holder(labels, scanned, is_fruit)
+    # The densest class may have been the holder's.
+    names = list(names) or default_names(int(labels.max()))
     box = bounding_box(labels)
     voids, cut_at = labels[box] == 0, (box[0].start == 0, box[0].stop == len(labels))
     if not is_cut_out:
@@ -75,7 +85,8 @@ def default_names(count: int) -> list[str]:
     return ["body"] if count == 1 else [f"material{number + 1}" for number in range(count)]
 
 
-def _median(grey: Array, size: int) -> Array:
+def _without_noise(grey: Array, size: int) -> tuple[Array, float]:
+    """A median filter that keeps what stands out from the noise; and by how much that is."""
     smooth, halo = np.empty_like(grey), size // 2
 
     def filter_slab(number: int) -> None:
@@ -85,7 +96,35 @@ def _median(grey: Array, size: int) -> Array:
         smooth[first : first + _SLAB] = slab[first - low :][:_SLAB]
 
     for_each(filter_slab, -(-len(grey) // _SLAB), "Median filter")
-    return smooth
+    some = slice(None, None, -(-len(grey) // _SLAB))
+    apart, is_bright = (
+        grey[some].astype(np.float32) - smooth[some],
+        smooth[some] > otsu(smooth[some]),
+    )
+    # Air may be clipped to one value, and whole numbers are never surer than half a step.
+    noise = max(
+        *(robust_spread(apart[part]) for part in (is_bright, ~is_bright)),
+        (grey.dtype.kind != "f") / 2,
+    )
+    margin = _BEYOND_NOISE * noise
+    for raw, filtered in zip(grey, smooth, strict=True):
+        np.copyto(filtered, raw, where=np.abs(raw.astype(np.float32) - filtered) > margin)
+    return smooth, margin
+
+
+def _refuse_negative(labels: Array, scanned: Array) -> None:
+    """Pores cross the sides of a cut-out as they do its inside. A negative's sides are clean."""
+    rim = scanned & ~ndimage.binary_erosion(scanned)
+    counts = np.bincount(labels[:, rim].ravel())
+    around = int(counts.argmax())
+    darker = sum(np.count_nonzero(plane[scanned] < around) for plane in labels)
+    share = darker / np.count_nonzero(scanned) / len(labels)
+    if share > _LEAST_DARK_SHARE and counts[:around].sum() / counts.sum() < _CLEAN_RIM * share:
+        raise InputError(
+            "the volume is bright all around and darker within, like a negative. Invert it, so "
+            "that denser is brighter; or pass --air if the dark parts are pores, or --no-air if "
+            "they are a lighter material"
+        )
 
 
 def _thresholds(
@@ -121,13 +160,22 @@ def field_of_view(grey: Array) -> Array:
     return np.ones(filled.shape, bool)
 
 
-def _drop_specks(labels: Array) -> None:
-    """Noise leaves specks in the air, which would stretch the model's box over the whole volume."""
+def _drop_specks(labels: Array, smooth: Array, sure_grey: float) -> None:
+    """Noise leaves specks in the air, which would stretch the model's box over the whole volume.
+
+    One that lies within the rest's box and reaches `sure_grey` is a loose grain.
+    """
     numbered, count = ndimage.label(labels, np.ones((3, 3, 3)))
     sizes = np.zeros(count + 1, np.int64)
     for plane in numbered:
         sizes += np.bincount(plane.ravel(), minlength=count + 1)
     is_speck = sizes < min(_SPECK_VOXELS, sizes[1:].max() / 100)
+    if not is_speck[1:].any():
+        return
+    is_large = ~is_speck & (np.arange(count + 1) > 0)
+    box = bounding_box(np.array([is_large[plane] for plane in numbered]))
+    for numbers, greys in zip(numbered[box], smooth[box], strict=True):
+        is_speck[numbers[greys >= sure_grey]] = False
     for plane, numbers in zip(labels, numbered, strict=True):
         plane[is_speck[numbers]] = 0
 

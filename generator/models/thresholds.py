@@ -16,7 +16,7 @@ _RAREST_PEAK = 1e-6
 _MOST_CUTS_TRIED = 3
 MAX_CLASSES = 5
 _SAMPLE = 2**21
-_MUCH_DENSER, _BEYOND_SPREADS, _LEAST_VOXELS = 1.5, 6, 8
+_MUCH_DENSER, _BEYOND_SPREADS, _LEAST_VOXELS = 1.5, 6, 3
 # A class with less of it inside than this is the blurred edge between two others.
 _LEAST_INNER_SHARE = 0.05
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from xrayfeed.generator.kernels.gaussian import REACH_SIGMAS, fill_gaussian
 from xrayfeed.protocol.layout import Array
 
 
 def blur_weights(sigma_pixels: float) -> Array:
-    """A Gaussian, sampled at the pixels."""
-    reach = math.ceil(3 * sigma_pixels)
-    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (sigma_pixels or 1)) ** 2)
-    return np.asarray(weights / weights.sum(), np.float32)
+    """A Gaussian's taps, about the middle one."""
+    taps = np.empty(2 * math.ceil(REACH_SIGMAS * sigma_pixels) + 1, np.float32)
+    return taps[: 2 * fill_gaussian(taps, float(sigma_pixels)) + 1]
 
 
 def kept_variance(sigma_pixels: float, size: tuple[int, int]) -> float:

@@ -1,6 +1,7 @@
 """Arrays that take about a second to compute, kept on disk."""
 
 import hashlib
+import io
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from xrayfeed.generator import interruption
-from xrayfeed.generator.jit import cache_folder
-from xrayfeed.protocol.files import atomic
+from xrayfeed.generator.cache import cache_folder, read_cached, write_cached
 from xrayfeed.protocol.layout import Array
 
 # A file has at most 16 kB, and the widest range of voltages needs about 200 of them.
@@ -19,23 +19,22 @@ MOST_FILES = 2048
 
 def stored(key: bytes, compute: Callable[[], Array]) -> Array:
     path = cache_folder() / "spectra" / f"{hashlib.sha256(key).hexdigest()[:24]}.npy"
-    with suppress(FileNotFoundError):
-        found = np.asarray(np.load(path))
+    if data := read_cached(path):
         # Marks it as used. A cache that is read-only cannot grow either.
         with suppress(OSError):
             os.utime(path)
-        return found
+        return np.asarray(np.load(io.BytesIO(data)))
     interruption.check()
     computed = compute()
-    with atomic(path) as draft:
-        np.save(draft, computed)
+    np.save(buffer := io.BytesIO(), computed)
+    write_cached(path, buffer.getvalue())
     _drop_least_used(path.parent)
     return computed
 
 
 def _drop_least_used(folder: Path) -> None:
     # Another process may be doing the same.
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         paths = list(folder.glob("[0-9a-f]*.npy"))
         if len(paths) > MOST_FILES:
             for path in sorted(paths, key=os.path.getmtime)[:-MOST_FILES]:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
+from xrayfeed.generator.scans.open_beam import BRIGHTER_THAN_AIR, LEAST_RISE, STEEPEST_AIR
 from xrayfeed.generator.scans.statistics import robust_spread
+from xrayfeed.generator.scans.values import coarse
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
@@ -14,8 +16,22 @@ _STRIP_SHARE = 0.04
 # A strip that is deeper than this is not air: against a flat field, and against the brightest.
 _KNOWN_AIR, _GUESSED_AIR = 0.1, 0.3
 _MOST_DRIFT = 0.15
-# What a strip's slope would add on the way to the image's middle; and more than noise makes.
-_STEEPEST_AIR, _LEAST_RISE = 0.2, 0.005
+_NO_AIR = (
+    "there are no flats, and the object fills the images up to their sides, so nothing shows the "
+    "open beam; give --flats or --open-beam-count"
+)
+
+
+def refuse_negative(views: Array, where: object) -> None:
+    """An object is deeper than the images' sides, and a negative of it is shallower."""
+    small = np.array([coarse(view) for view in views[:: -(-len(views) // 8)]])
+    side = np.median(small[..., [0, -1]], axis=(0, 1)).min()
+    below, above = np.abs(np.quantile(small, [0.01, 0.99]) - side)
+    if np.quantile(small, 0.01) < side and below > max(BRIGHTER_THAN_AIR / 2, 2 * above):
+        raise InputError(
+            f"{where}: the images are darker at their sides than within, so they seem inverted, "
+            "or slices. Give counts or -ln(I/I0); if they are right, pass --values counts or log"
+        )
 
 
 def level_air(images: Array, flat_is_known: bool, remark: Callable[[str], None]) -> float:
@@ -39,6 +55,8 @@ def level_air(images: Array, flat_is_known: bool, remark: Callable[[str], None])
             if views < 8:
                 level = ndimage.median_filter(level, (15, 1), mode="nearest")
             is_air = level < (_KNOWN_AIR if flat_is_known else _GUESSED_AIR)
+            if not (is_air.any() or flat_is_known):
+                raise InputError(_NO_AIR)
             if not is_air.any():
                 remark("No air is seen at the images' sides, so drift is not corrected.")
                 return 0
@@ -66,11 +84,8 @@ def _refuse_sloping(images: Array, width: int, is_air: Array) -> None:
         if seen.any():
             mean = side[..., : 2 * half].mean(axis=0)[seen]
             rises.append(np.median(mean[:, half:].mean(axis=1) - mean[:, :half].mean(axis=1)))
-    if min(rises) / half * images.shape[2] / 2 > _STEEPEST_AIR and min(rises) > _LEAST_RISE:
-        raise InputError(
-            "there are no flats, and the object fills the images up to their sides, so nothing "
-            "shows the open beam; give --flats or --open-beam-count"
-        )
+    if min(rises) / half * images.shape[2] / 2 > STEEPEST_AIR and min(rises) > LEAST_RISE:
+        raise InputError(_NO_AIR)
 
 
 def _filled(level: Array, is_air: Array, air: float) -> Array:

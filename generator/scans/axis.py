@@ -12,7 +12,10 @@ from scipy import ndimage, optimize
 from xrayfeed.generator.scans.geometry import Geometry
 from xrayfeed.protocol.layout import Array
 
-_RAYS, _COARSE_RAYS, _COARSE_OFFSETS = 24_000, 2_000, 160
+_RAYS, _COARSE_RAYS = 24_000, 2_000
+# In shares of the detector's width.
+_COARSE_STEP, _FARTHEST_OFFSET, _FARTHEST_SHORT_OFFSET = 0.00375, 0.45, 0.3
+_FAINTEST = 1e-4
 _LEAST_TILTED_ROWS, _MOST_TILT_DEG = 16, 5
 # Further from the plane of the source, opposite rays are not on one line.
 _STEEPEST_SLOPE = 0.1
@@ -28,12 +31,13 @@ _HALF_STEP_PIXELS = 1.5
 class _Pairs:
     """Random rays whose opposites were measured too."""
 
-    def __init__(self, images: Array, geometry: Geometry) -> None:
+    def __init__(self, images: Array, geometry: Geometry, offset: float = 0) -> None:
+        """Both lie on the detector, if the axis is about `offset` from its middle."""
         self._images, self.geometry, self._arc = images, geometry, geometry.arc()
         along_deg, rng = self._arc.along_deg, np.random.default_rng(0)
         self._slack_deg = _EXTRAPOLATED_STEPS * along_deg[-1] / len(along_deg)
         low_deg, high_deg = -self._slack_deg, along_deg[-1] + self._slack_deg
-        across = rng.uniform(-0.5, 0.5, 2 * _RAYS) * geometry.columns
+        across = rng.uniform(-0.5, 0.5, 2 * _RAYS) * (geometry.columns - 2 * abs(offset))
         room_deg = high_deg - low_deg - self._to_opposite_deg(across)
         across, room_deg = across[room_deg > 0][:_RAYS], room_deg[room_deg > 0][:_RAYS]
         reach = min((geometry.rows - 1) / 2, _STEEPEST_SLOPE / (geometry.slope_per_pixel or 1e-9))
@@ -50,6 +54,14 @@ class _Pairs:
         column = offset + across * math.cos(tilt) + up * math.sin(tilt)
         row = up * math.cos(tilt) - across * math.sin(tilt)
         return self._read(np.array([at_deg, opposite_deg]), row, column)
+
+    def rough_mismatch(self, offset: float) -> float:
+        """Of some of the pairs that lie on the detector."""
+        overlap = self.geometry.columns / 2 - abs(offset)
+        most = round(_COARSE_RAYS * self.geometry.columns / 2 / overlap)
+        pairs = self.values(offset, 0, most=most)[:, np.abs(self._across[:most]) < overlap]
+        # Air alone matches itself about any axis.
+        return _relative_difference(pairs) if pairs.size and pairs.std() > _FAINTEST else 1
 
     def mismatch(self, offset: float, tilt_deg: float) -> float:
         """Of slopes, which a brightness that falls across the detector hardly changes."""
@@ -82,14 +94,18 @@ def estimate_axis(images: Array, geometry: Geometry) -> Geometry | None:
     ways = [geometry]
     if geometry.source_object_mm:
         ways.append(replace(geometry, angles_deg=-geometry.angles_deg))
-    pairs = [_Pairs(images, way) for way in ways]
-    if min(each.count for each in pairs) < _COARSE_RAYS:
+    if (whole := _Pairs(images, geometry)).count < _COARSE_RAYS:
         return None
-    offsets = np.linspace(-0.3, 0.3, _COARSE_OFFSETS + 1) * geometry.columns
-    coarse = [_relative_difference(pairs[0].values(o, 0, most=_COARSE_RAYS)) for o in offsets]
+    # Only a full turn can make up for an axis near the detector's side.
+    reach = _FARTHEST_OFFSET if geometry.arc().is_full else _FARTHEST_SHORT_OFFSET
+    offsets = np.linspace(-reach, reach, 1 + 2 * round(reach / _COARSE_STEP)) * geometry.columns
+    coarse = list(map(whole.rough_mismatch, offsets))
     if min(coarse) > _UNMATCHED or not np.ptp(coarse):
         return None
     offset, step = offsets[np.argmin(coarse)], max(offsets[1] - offsets[0], 1)
+    pairs = [_Pairs(images, way, offset) for way in ways]
+    if min(each.count for each in pairs) < _COARSE_RAYS:
+        return None
     fits = [_best_offset(each, offset, 2 * step) for each in pairs]
     way = int(fits[-1][0] < _TELLING * fits[0][0])
     (least, offset), tilt_deg = fits[way], 0.0

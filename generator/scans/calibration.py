@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, optimize
 
+from xrayfeed.generator.io.frames import Frames
 from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.generator.scans.correction import read_depths
-from xrayfeed.generator.scans.frames import Frames
 from xrayfeed.generator.scans.scan import Scan
 from xrayfeed.generator.scans.statistics import clipped_variance, noise_of, robust_spread
 from xrayfeed.protocol.errors import InputError
@@ -27,6 +27,11 @@ _TOLERATED_RATIO = 1.3
 # Correlation that reaches this far is flicker or read-out, and not blur.
 _FAR_PIXELS = 12
 _LEAST_CORRELATION = 0.02
+# A pixel shows motion if it varies this many times as much as noise makes it.
+_MOVING, _LEAST_MOVING_SHARE = 3, 0.02
+# Neighbours that differ by this share of the motion are none; and how many such groups do harm.
+_UNLIKE_NEIGHBOURS, _MOST_UNLIKE_SHARE = 0.25, 0.3
+_PROJECTIONS = "the projections"
 
 
 class Calibration(NamedTuple):
@@ -75,12 +80,35 @@ def calibrate_sample(scan: Scan) -> Calibration:
     if len(scan.views) >= 2 * NEIGHBOURS:
         groups = neighbour_groups(len(scan.views), math.prod(scan.upright_shape))
         scan = replace(scan, views=scan.views.some(groups.T.ravel().tolist()))
-    if not (found := calibrate(scan, *read_depths(scan))):
+    images, open_beam_count = read_depths(scan)
+    found = calibrate(scan, images, open_beam_count)
+    if found and found.source == _PROJECTIONS and not _follow_each_other(images):
+        raise InputError(
+            f"{scan.path}: the views do not follow each other smoothly, so motion would count as "
+            "noise; give the views in their order, or several --flats"
+        )
+    if not found:
         raise InputError(
             f"{scan.path}: noise is measured on two or more flats, or on the open beam in "
             f"{NEIGHBOURS} or more views, and these hold none that varies; give --flats"
         )
     return found
+
+
+def _follow_each_other(images: Array) -> bool:
+    """Whether the views of each group differ by much less than they do from other groups."""
+    groups = neighbour_groups(len(images), images[0].size)
+    small = np.exp(-ndimage.uniform_filter(images[groups], (1, 1, 3, 3)))
+    near = np.square(noise_of(small))
+    views = small.reshape(-1, *small.shape[2:])
+    far = np.square(views - views.mean(axis=0)).mean(axis=0)
+    # Where nothing moves, both are the noise.
+    noise = np.quantile(far, 0.2)
+    moves = far > _MOVING * max(noise, np.quantile(far, 0.95) / 100)
+    if moves.mean() < _LEAST_MOVING_SHARE:
+        return True
+    shares = (near[:, moves].mean(axis=1) - noise) / (far[moves].mean() - noise)
+    return bool(np.mean(shares > _UNLIKE_NEIGHBOURS) < _MOST_UNLIKE_SHARE)
 
 
 def neighbour_groups(views: int, pixels: int) -> Array:
@@ -122,7 +150,7 @@ def from_projections(images: Array, open_beam_count: float | None) -> Calibratio
     photons = 1 / (variance * (1 - steady))
     count = open_beam_count or photons
     sigma_count = count * (steady * variance) ** 0.5
-    return Calibration(count, photons / count, sigma_count, _blur(noise, air), "the projections")
+    return Calibration(count, photons / count, sigma_count, _blur(noise, air), _PROJECTIONS)
 
 
 def _from_flats(scan: Scan, flats: Frames) -> Calibration | None:

@@ -1,4 +1,7 @@
-"""From a detector's readings to -ln(I/I0): darks, flats, dead pixels, drift and rings."""
+"""From a scan's readings to -ln(I/I0): darks, flats, dead pixels, drift and rings.
+
+These corrections rest on the object turning. `inspection.py` has those for single radiographs.
+"""
 
 import math
 import os
@@ -8,20 +11,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from xrayfeed.generator.scans.air import level_air
+from xrayfeed.generator.io.frames import Frames
+from xrayfeed.generator.scans.air import level_air, refuse_negative
 from xrayfeed.generator.scans.borders import lit_box
-from xrayfeed.generator.scans.frames import Frames
 from xrayfeed.generator.scans.scan import Scan
-from xrayfeed.generator.scans.statistics import robust_spread
+from xrayfeed.generator.scans.statistics import noise_of, robust_spread
 from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.flat_field import dead_pixels, floored
 from xrayfeed.protocol.layout import Array
 
-# The logarithm needs a floor.
-_LEAST_TRANSMISSION = 1e-5
 _SAMPLED_VIEWS = 32
 _SATURATED_SHARE = 0.05
 _RING_COLUMNS = 9
+# A pixel that reads under this share of its neighbours in the mean has no response.
+_LEAST_RESPONSE = 0.2
+# The share of the columns, about the middle, in which the axis mostly lies.
+_AXIS_REACH = 0.1
+# Noise does not take this share of the readings that far below 0, as a share of the open beam.
+_NEGATIVE_SHARE, _NEGATIVE_LEVEL = 0.005, 0.05
 
 
 class Depths(NamedTuple):
@@ -41,29 +49,42 @@ def read_depths(scan: Scan) -> Depths:
     for_each(read, len(images), "Reading projections", _SAMPLED_VIEWS)
     is_log, sample = scan.holds_logs(), images[:: -(-len(images) // _SAMPLED_VIEWS)]
     dark, flat = (np.zeros((), "f4"), np.ones((), "f4")) if is_log else _dark_and_flat(scan, sample)
-    dead = _dead_pixels(sample, flat)
+    dead = _dead_pixels(sample, flat, is_log)
     if dead.any():
         scan.remark(f"Replaced {np.count_nonzero(dead)} dead pixels by their neighbours.")
+    clipped_count = math.inf
     if not is_log:
+        refuse_negative_counts((sample - dark)[:, ~dead], float(np.nanmedian(flat)), scan.path)
         dead |= _shaded(scan, flat if scan.flats else sample.max(axis=0) - dark)
-        _remark_saturation(scan, sample)
-    mend = _filler(dead)
+        clipped_count = _clipped_count(scan, images, sample[:, ~dead])
+    mend = filler(dead)
     flat = mend(flat) if np.ndim(flat) else flat
 
     def correct(number: int) -> None:
         image = images[number]
+        is_clipped = image >= clipped_count
         image -= dark
         mend(image)
         if not is_log:
-            np.maximum(image / flat, _LEAST_TRANSMISSION, out=image)
-            np.negative(np.log(image, out=image), out=image)
+            np.negative(np.log(floored(image, flat)), out=image)
+            image[is_clipped & ~dead] = 0
         if (lost := ~np.isfinite(image)).any():
-            _filler(lost)(image)
+            filler(lost)(image)
 
     for_each(correct, len(images), "Correcting", _SAMPLED_VIEWS)
+    if not scan.given.values:
+        refuse_negative(sample, scan.path)
     is_known = is_log or bool(scan.flats or scan.settings.open_beam_count)
     air = level_air(images, is_known, scan.remark)
     return Depths(images, None if is_log else float(np.median(flat)) * math.exp(-air))
+
+
+def refuse_negative_counts(signal: Array, open_beam: float, where: object) -> None:
+    if (share := np.mean(signal < -_NEGATIVE_LEVEL * open_beam)) > _NEGATIVE_SHARE:
+        raise InputError(
+            f"{where}: {share:.0%} of the readings are negative, or below the dark field. Give the "
+            "detector's own counts, as unsigned numbers, and check --darks"
+        )
 
 
 def remove_rings(images: Array) -> None:
@@ -98,6 +119,9 @@ def _dark_and_flat(scan: Scan, sample: Array) -> tuple[Array, Array]:
     dark = _mean(scan, scan.darks) if scan.darks else np.zeros((), np.float32)
     if scan.flats:
         flat = _mean(scan, scan.flats)
+        # Saturated flats tell nothing, and the user may know better.
+        if scan.given.open_beam_count and np.mean(flat == np.nanmax(flat)) > 0.5:
+            flat = np.array(scan.given.open_beam_count)
     elif scan.settings.open_beam_count:
         flat = np.array(scan.settings.open_beam_count)
     else:
@@ -105,18 +129,17 @@ def _dark_and_flat(scan: Scan, sample: Array) -> tuple[Array, Array]:
         flat = np.array(np.nanquantile(sample[..., :: 1 + sample[0].size // 2**16], 0.98))
     if not np.nanmedian(flat - dark) > 0:
         raise InputError(
-            f"{scan.path}: the open beam is no brighter than the dark field; "
+            f"{scan.path}: the open beam is no brighter than the dark field, or than 0; "
             "check --darks and --flats, or whether the tube was on"
         )
     return dark, np.asarray(flat - dark, np.float32)
 
 
-def _dead_pixels(sample: Array, flat: Array) -> Array:
-    """Those with no gain, those that never change, and those that are far off all on their own."""
+def _dead_pixels(sample: Array, flat: Array, is_log: bool) -> Array:
+    """Those with no gain, and those that never change."""
     dead = np.asarray(~np.isfinite(sample).any(axis=0))
     if np.ndim(flat):
-        flat = np.nan_to_num(flat, posinf=0, neginf=0)
-        dead |= ~(np.abs(flat / np.maximum(ndimage.median_filter(flat, 5), 1e-9) - 1) < 0.5)
+        dead |= dead_pixels(np.nan_to_num(flat, posinf=0, neginf=0))
     if len(sample) < 8:
         return dead
     with np.errstate(invalid="ignore"):
@@ -126,11 +149,15 @@ def _dead_pixels(sample: Array, flat: Array) -> Array:
         & (ndimage.median_filter(spread, 5) > 0)
         & (mean != np.median(mean[:, [0, -1]]))
     )
-    if len(mean) > 2:
-        mean = mean / np.maximum(flat, 1e-9)
+    if len(mean) > 2 and not np.ndim(flat):
+        # With no flats to tell: single ones that are far off. A grain on the axis stands still too,
+        # but it only dims its pixel.
         others = ndimage.median_filter(mean, (1, 3)), ndimage.median_filter(mean, (3, 1))
         off = np.minimum(*(np.abs(mean - each) for each in others))
-        dead |= off > max(0.2 * np.quantile(np.abs(mean), 0.9), 10 * robust_spread(np.diff(mean)))
+        is_off = off > max(0.2 * np.quantile(np.abs(mean), 0.9), 10 * robust_spread(np.diff(mean)))
+        response = np.exp(others[0] - mean) if is_log else mean / np.maximum(others[0], 1e-9)
+        is_central = np.abs(np.linspace(-1, 1, mean.shape[1])) < _AXIS_REACH
+        dead |= is_off & ~(is_central & (response > _LEAST_RESPONSE) & (response < 1))
     return dead
 
 
@@ -142,15 +169,27 @@ def _shaded(scan: Scan, brightest: Array) -> Array:
     return shaded
 
 
-def _remark_saturation(scan: Scan, sample: Array) -> None:
-    if (share := np.mean(sample == (most := sample.max()))) > _SATURATED_SHARE and most > 1:
-        scan.remark(
-            f"{share:.0%} of the readings are exactly {most:g}. If the detector was saturated, "
-            "attenuation comes out too low; give the true --open-beam-count, or scan again."
+def _clipped_count(scan: Scan, images: Array, sample: Array) -> float:
+    """The reading at which the detector cut off all of the open beam; infinite if it did not."""
+    most, first = np.nanmax(sample), images[:5]
+    is_air = (first > 0.98 * most).all(axis=0)
+    if np.mean(sample == most) < _SATURATED_SHARE or np.mean(first[:, is_air] < most) > 0.2:
+        return math.inf
+    # Images that were simulated without noise have as even an open beam.
+    rough, smooth = (robust_spread(noise_of(first[:n])[~is_air]) for n in (5, 3))
+    if len(first) < 5 or not rough > max(smooth / 2, most / 2**14, 1 if most > 254 else 0):
+        return math.inf
+    count = scan.settings.open_beam_count
+    if not count:
+        raise InputError(
+            f"{scan.path}: the detector was saturated at {most:g}, so attenuation would come out "
+            "too low; give what air would read as --open-beam-count, or scan at a lower exposure"
         )
+    scan.remark(f"The detector was saturated at {most:g}; such readings are taken for air.")
+    return float(most)
 
 
-def _filler(lost: Array) -> Callable[[Array], Array]:
+def filler(lost: Array) -> Callable[[Array], Array]:
     """Gives each lost pixel its nearest neighbour's value, in place."""
     if lost.all():
         raise InputError("an image holds no usable pixel, only NaN or dead ones; remove it")

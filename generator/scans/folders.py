@@ -6,14 +6,17 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from xrayfeed.generator.scans.frames import image_files
-from xrayfeed.protocol.errors import InputError
+from natsort import natsorted
 
-# After its word, a dark's or flat's name has only numbers and such words: dark_chocolate is none.
-_TAIL = r"(?:[\W_\d]|s|field|image|frame|current|before|after|pre|post|start|end|avg|mean|ms)*$"
-_DARK = re.compile(r"(?:^di\d|^df|(?<![a-z])(?:dark|offset))" + _TAIL)
-_FLAT = re.compile(r"(?:^io\d|^ff|(?<![a-z])(?:flat|bright|white|gain|open.?beam))" + _TAIL)
+from xrayfeed.generator.io.images import image_files, is_image
+from xrayfeed.generator.io.series import series_name
+from xrayfeed.generator.scans.references import Kind, confirmed, named_kind
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.protocol.schema.scans import ScanSettings
+
 _VIEWS = re.compile(r"proj|tomo|radio|images")
+# More files than this, named alike, are a scan of a product called chocolate_dark.
+_MOST_REFERENCES = 64
 
 
 class Sorted(NamedTuple):
@@ -23,36 +26,58 @@ class Sorted(NamedTuple):
     others: list[Path]
 
 
-def sort_folder(folder: Path, one_series: bool, prefix: str = "") -> Sorted:
-    """A scan's projections are `one_series`, whose names differ only in their numbers."""
-    files = image_files(folder)
-    inner = sorted(path for path in folder.iterdir() if path.is_dir())
+def sort_folder(
+    folder: Path, one_series: bool, given: ScanSettings | None = None, prefix: str = ""
+) -> Sorted:
+    """A scan's projections are `one_series`, whose names differ only in their numbers.
 
-    def within(pattern: re.Pattern[str]) -> list[Path]:
-        return [
-            file
-            for path in inner
-            if pattern.search(path.name.lower())
-            for file in image_files(path)
-        ]
+    The darks and flats that are `given` take the place of the folder's.
+    """
+    patterns = {"darks": given and given.darks, "flats": given and given.flats}
+    own = {kind: matching(pattern) for kind, pattern in patterns.items() if pattern}
+    taken = {path.resolve() for paths in own.values() for path in paths}
+    inner = sorted(path for path in folder.iterdir() if path.is_dir() and path.name[0] != ".")
 
-    def named(pattern: re.Pattern[str]) -> list[Path]:
-        found = [path for path in files if pattern.search(path.stem.lower())]
-        return [path for path in found if _family(path) != series] + within(pattern)
+    def listed(path: Path) -> list[Path]:
+        return [file for file in image_files(path) if not taken or file.resolve() not in taken]
 
-    inside, counts = within(_VIEWS), Counter(map(_family, files))
-    # A few dozen images may all be darks or flats; more are a product called chocolate_dark.
-    plain = [f for f in counts if counts[f] > 64 or not (_DARK.search(f) or _FLAT.search(f))]
-    series = max(plain, key=counts.__getitem__, default=None)
-    darks = named(_DARK)
-    flats = [path for path in named(_FLAT) if path not in darks]
-    taken = {*darks, *flats}
-    rest = [path for path in files if path not in taken]
+    files = listed(folder)
+    inside = [
+        file
+        for path in inner
+        if _VIEWS.search(path.name.lower()) and not named_kind(path.name)
+        for file in listed(path)
+    ]
+    counts = Counter(map(series_name, files))
+    named: dict[Path, Kind] = {
+        path: kind
+        for path in files
+        if (kind := named_kind(path.stem))
+        and not (
+            one_series
+            and counts[series_name(path)]
+            == max(counts.values())
+            > max(_MOST_REFERENCES, len(inside))
+        )
+    }
+    named |= {
+        file: kind for path in inner if (kind := named_kind(path.name)) for file in listed(path)
+    }
+    plain = [path for path in files if path not in named]
+    found = confirmed(named, max(inside, plain, key=len), one_series, list(own))
+    darks, flats = (
+        own.get(kind) or [path for path in found if found[path] == kind] for kind in patterns
+    )
+    rest = [path for path in files if path not in found]
+    left = [path for path in named if path.parent != folder and path not in found]
     if len(inside) > len(rest):
-        return Sorted(inside, darks, flats, rest)
-    views = [path for path in rest if _family(path) == series] if one_series else rest
-    views = [path for path in views if path.name.startswith(prefix)] or views
-    return Sorted(views, darks, flats, sorted(set(rest) - set(views)))
+        return Sorted(inside, darks, flats, rest + left)
+    views = rest
+    if one_series:
+        views = [path for path in rest if path.name.startswith(prefix)] or rest
+        series = Counter(map(series_name, views)).most_common(1)
+        views = [path for path in views if series_name(path) == series[0][0]]
+    return Sorted(views, darks, flats, [*natsorted(set(rest) - set(views)), *inside, *left])
 
 
 def matching(pattern: str) -> list[Path]:
@@ -60,20 +85,8 @@ def matching(pattern: str) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.is_file():
         return [path]
-    names = set(map(Path, glob.glob(str(path))))  # noqa: PTH207, since the pattern may be absolute
-    found = image_files(path) if path.is_dir() else sorted(names)
+    names = map(Path, glob.glob(str(path)))  # noqa: PTH207, since the pattern may be absolute
+    found = image_files(path) if path.is_dir() else sorted(filter(is_image, names))
     if not found:
         raise InputError(f"there are no images at {pattern}")
     return found
-
-
-def view_numbers(paths: list[Path]) -> list[int] | None:
-    """Each file's place in its series, from the last number in its name."""
-    found = [re.findall(r"\d+", path.stem) for path in paths]
-    if not all(found) or len({tuple(each[:-1]) for each in found}) > 1:
-        return None
-    return [int(each[-1]) - int(found[0][-1]) for each in found]
-
-
-def _family(path: Path) -> str:
-    return re.sub(r"\d+", "0", path.stem.lower())

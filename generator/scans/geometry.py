@@ -43,6 +43,8 @@ class Geometry:
     # Where the beam meets the detector at a right angle; by default, on the axis.
     beam_row_pixels: float = 0
     beam_column_pixels: float | None = None
+    # Over a full turn, the detector's long side also sees what lies beyond its short one.
+    is_half_fan: bool = False
 
     @property
     def voxel_mm(self) -> float:
@@ -72,17 +74,64 @@ class Geometry:
         return np.asarray(np.arctan(slopes) - math.atan(self.axis_slope))
 
     @property
+    def seen_pixels(self) -> float:
+        """From the axis to the side of the detector that limits the field of view."""
+        return (self.columns - 1) / 2 + abs(self.foot_pixels[0]) * (1 if self.is_half_fan else -1)
+
+    @property
     def seen_voxels(self) -> float:
-        """The radius of the circle that every view sees."""
-        reach = (self.columns - 1) / 2 - abs(self.foot_pixels[0]) - 0.01
+        """The radius of the circle that can be reconstructed."""
+        if self.is_half_fan:
+            return self.as_full_fan().seen_voxels
+        reach = self.seen_pixels - 0.01
         slope = abs(self.axis_slope) + reach * self.slope_per_pixel
         return reach / math.hypot(1, slope) / (1 + abs(self.axis_slope) * slope)
 
     @property
     def volume_shape(self) -> tuple[int, int, int]:
+        if self.is_half_fan:
+            return self.as_full_fan().volume_shape
         # An axis far from the middle leaves a small circle.
         side = self.columns if 2.2 * self.seen_voxels > self.columns else 2 * self.seen_voxels
         return self.rows, math.ceil(side), math.ceil(side)
+
+    @property
+    def origin_mm(self) -> tuple[float, float, float]:
+        """The first voxel's centre as (z, y, x), from where the axis meets the source's plane."""
+        z, y, x = (-(side - 1) / 2 * self.voxel_mm for side in self.volume_shape)
+        return z - self.beam_row_pixels * self.voxel_mm, y, x
+
+    @property
+    def missing_columns(self) -> tuple[int, int]:
+        """Those that a half fan lacks, to the left and right."""
+        missing = round(2 * self.foot_pixels[0]) * self.is_half_fan
+        return max(-missing, 0), max(missing, 0)
+
+    def as_full_fan(self) -> Self:
+        return replace(self.padded(*self.missing_columns), is_half_fan=False)
+
+    def padded(self, left: int, right: int) -> Self:
+        beam, shift = self.beam_column_pixels, (left - right) / 2
+        return replace(
+            self,
+            columns=self.columns + left + right,
+            axis_offset_pixels=self.axis_offset_pixels + shift,
+            beam_column_pixels=None if beam is None else beam + shift,
+        )
+
+    def binned(self, factor: int, rows: int, columns: int, keeps_last_rows: bool = False) -> Self:
+        """Binning to this size drops the last rows and columns, which moves the middle."""
+        lost_rows = max(self.rows - rows * factor, 0) * (-1 if keeps_last_rows else 1)
+        cut = self.padded(0, columns * factor - self.columns)
+        return replace(
+            self,
+            pixel_mm=self.pixel_mm * factor,
+            rows=rows,
+            columns=columns,
+            axis_offset_pixels=cut.axis_offset_pixels / factor,
+            beam_row_pixels=(self.beam_row_pixels + lost_rows / 2) / factor,
+            beam_column_pixels=cut.beam_column_pixels and cut.beam_column_pixels / factor,
+        )
 
     def arc(self) -> Arc:
         turned = self.angles_deg % 360

@@ -17,6 +17,8 @@ _MOST_COLUMNS, _MOST_VIEWS = 280, 400
 _RIM_VOXELS, _LEAST_VOXELS = 2, 400
 # A correction must lower the main material's unevenness to this share.
 _TELLING = 0.85
+# Of the differences between layers under the surface, a correction of hardening leaves no more.
+_LAYERS, _LEFT_IN_ALL, _LEFT_IN_CORE = 12, 0.4, 0.55
 _CURVE_POINTS = 48
 
 
@@ -33,8 +35,14 @@ class Linearisation:
         return depths * (self.linear + self.gentle * positive**0.5 + self.square * positive)
 
 
-def find_linearisation(images: Array, geometry: Geometry) -> Linearisation | None:
-    """What makes the main material of one slice most even.
+class Cupping(NamedTuple):
+    correction: Linearisation
+    # Otherwise, the object may truly be denser towards its surface.
+    is_hardening: bool
+
+
+def find_cupping(images: Array, geometry: Geometry) -> Cupping | None:
+    """And what makes the main material of one slice most even.
 
     That material keeps its mean attenuation. None if there is no cupping to speak of.
     """
@@ -54,7 +62,31 @@ def find_linearisation(images: Array, geometry: Geometry) -> Linearisation | Non
     factors = np.append(1, optimize.nnls(uneven[1:].T, -uneven[0])[0])
     factors *= values[0].mean() / (factors @ values).mean()
     is_better = np.linalg.norm(factors @ uneven) < _TELLING * np.linalg.norm(uneven[0])
-    return Linearisation(*factors.tolist()) if is_better else None
+    if not is_better:
+        return None
+    inwards = ndimage.distance_transform_edt(ndimage.binary_fill_holes(solid))[main]
+    return Cupping(
+        Linearisation(*factors.tolist()), _is_hardening(inwards, uneven[0], factors @ uneven)
+    )
+
+
+def _is_hardening(inwards: Array, before: Array, after: Array) -> bool:
+    """Hardening cups an object to its middle, along a curve that the correction follows.
+
+    Under a rind the core is even, and the correction makes it less so.
+    """
+    layers = np.digitize(inwards, np.linspace(inwards.min(), inwards.max(), _LAYERS + 1)[1:-1])
+    counts = np.bincount(layers, minlength=_LAYERS)
+    profiles = np.array([np.bincount(layers, each, _LAYERS) for each in (before, after)])
+    profiles /= counts.clip(1)
+
+    def share_left(first: int) -> float:
+        weights = np.sqrt(counts[first:])
+        apart = profiles[:, first:] - np.average(profiles[:, first:], 1, weights, keepdims=True)
+        old, new = np.square(apart) @ weights
+        return math.sqrt(new / old) if old else math.inf
+
+    return share_left(0) < _LEFT_IN_ALL and share_left(_LAYERS // 3) < _LEFT_IN_CORE
 
 
 def _telling_slice(images: Array, geometry: Geometry) -> tuple[Array, Geometry]:

@@ -15,6 +15,7 @@ _ALIASES = {
     "image": "file",
     "path": "file",
     "class": "label",
+    "object_id": "object",
 }
 
 

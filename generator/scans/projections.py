@@ -1,23 +1,32 @@
-"""A scan made ready to reconstruct: corrected images, and a geometry that fits them."""
+"""A scan made ready to reconstruct: corrected images, and a geometry under which they agree."""
 
 import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from xrayfeed.generator.scans.axis import estimate_axis
+from xrayfeed.generator.scans.consistency import Misfit, SmallScan
 from xrayfeed.generator.scans.correction import read_depths
 from xrayfeed.generator.scans.geometry import Geometry
-from xrayfeed.generator.scans.resolving import stated_geometry
+from xrayfeed.generator.scans.resolving import refuse_wrong_span, stated_geometry
 from xrayfeed.generator.scans.scan import Scan
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
 # Stated and estimated axes that are further apart than this contradict each other.
 _TOLERATED_PIXELS = 1
-_ODD_SHARES, _FAINTEST = (0.1, 4), 0.005
-_TELLING_RATIO = 8
+# Of what moves: how much may be unexplained in most views, and in any one.
+_MOST_MISFIT, _MOST_VIEW_MISFIT = 0.1, 0.35
+# Where all views are a little off, the worst is off by this many times as much.
+_WORST_TO_USUAL = 20
+# Another geometry must lower the misfit by this much.
+_TELLING = 0.003
+_DEEPEST_AIR = 0.05
+# An axis nearer to the middle than this share of the width makes no half fan.
+_LEAST_HALF_FAN_OFFSET = 0.05
 
 
 class Projections(NamedTuple):
@@ -34,39 +43,65 @@ class Projections(NamedTuple):
         return {"axis_offset_pixels": offset, "axis_tilt_deg": geometry.axis_tilt_deg}
 
 
-def _refuse_odd_views(scan: Scan, images: Array) -> None:
-    """As an object turns, each of its slices absorbs about the same in all."""
-    by_row, by_column = images.mean(axis=2), images.mean(axis=1)
-    totals = by_row.mean(axis=1)
-    shares = totals / max(np.median(totals), 1e-9)
-    odd = np.flatnonzero((shares < _ODD_SHARES[0]) | (shares > _ODD_SHARES[1]))
-    if len(odd) and np.median(totals) > _FAINTEST:
-        raise InputError(
-            f"{scan.views.names[odd[0]]} absorbs {shares[odd[0]]:.2g} times as much as most views, "
-            f"so it is a dark, a flat or a lost frame ({len(odd)} in all); take them out"
-        )
-    rows, columns = ((each - totals[:, None]).var(axis=0).mean() for each in (by_row, by_column))
-    if rows > _TELLING_RATIO * columns + 1e-8 and not (scan.given.axis or scan.vectors is not None):
-        raise InputError(
-            f"{scan.path}: the object moves up and down, not sideways. Pass --axis horizontal; "
-            "or --axis vertical, if that is right"
-        )
-
-
 def load_projections(scan: Scan) -> Projections:
-    """The user's own axis is kept, and a scanner's gives way to the one that the images show."""
+    """Views that no single object explains are refused, unless the scan's `check` is false."""
     geometry, has_axis = stated_geometry(scan)
+    if scan.is_checked:
+        refuse_wrong_span(scan, geometry)
     stated = Projections(scan, *read_depths(scan), geometry)
-    _refuse_odd_views(scan, stated.images)
-    if not (seen := estimate_axis(stated.images, geometry)):
-        if not has_axis and geometry.arc().is_full and stated.images.std() > 0:
-            raise InputError(
-                f"{scan.path}: opposite views do not mirror each other about a {scan.axis} axis. "
-                "Check --axis, the angles and the order of the files, or pass --axis-offset-pixels"
-            )
+    seen = estimate_axis(stated.images, geometry)
+    if not seen:
         where = "as stated" if has_axis else "in the middle"
         scan.remark(f"The views cannot show where the axis is, so it is taken to be {where}.")
-        return stated
+    ways = [_with_fan(stated.images, _chosen_axis(stated, seen, has_axis) if seen else geometry)]
+    row, is_unsigned = geometry.beam_row_pixels, scan.stated and scan.stated.beam_row_has_no_sign
+    if is_unsigned and scan.given.beam_row_pixels is None and abs(row) > 1:
+        ways.append(replace(ways[0], beam_row_pixels=-row))
+    if len(ways) == 1 and not scan.is_checked:
+        return stated._replace(geometry=ways[0])
+    misfits = [SmallScan(stated.images, way).misfit() for way in ways]
+    best = int(misfits[-1].share < misfits[0].share - _TELLING)
+    if scan.is_checked:
+        if misfits[best].is_blank and not seen:
+            raise InputError(
+                f"{scan.path}: opposite views do not mirror each other, and no object stands out "
+                "from the noise; check that these are a scan's projections"
+            )
+        _refuse_misfit(scan, misfits[best])
+    return stated._replace(geometry=ways[best])
+
+
+def _refuse_misfit(scan: Scan, misfit: Misfit) -> None:
+    if misfit.share > _MOST_MISFIT:
+        other = "horizontal" if scan.axis == "vertical" else "vertical"
+        raise InputError(
+            f"{scan.path}: the views do not agree; their reconstruction leaves {min(misfit.share, 1):.0%} of their motion unexplained. "
+            f"Check the files' order, the angles, the distances, the axis's offset and whether it is --axis {other}. "
+            "If the object moved, scan again, or pass --no-check"
+        )
+    if len(
+        odd := np.flatnonzero(
+            misfit.by_view > _MOST_VIEW_MISFIT + _WORST_TO_USUAL * max(misfit.share, 0)
+        )
+    ):
+        worst = scan.views.names[misfit.by_view.argmax()]
+        raise InputError(
+            f"{scan.path}: {worst} does not agree with the other views ({len(odd)} in all). It is "
+            "out of order, a dark, a flat or a lost frame; take it out, or pass --no-check"
+        )
+
+
+def _with_fan(images: Array, geometry: Geometry) -> Geometry:
+    offset = geometry.foot_pixels[0]
+    short_side = images[..., 0 if offset < 0 else -1]
+    is_cut = np.quantile(ndimage.uniform_filter(short_side, 3), 0.99) > _DEEPEST_AIR
+    is_aside = abs(offset) > _LEAST_HALF_FAN_OFFSET * geometry.columns
+    return replace(geometry, is_half_fan=bool(is_aside and is_cut and geometry.arc().is_full))
+
+
+def _chosen_axis(stated: Projections, seen: Geometry, has_axis: bool) -> Geometry:
+    """The user's own axis is kept, and a scanner's gives way to the one that the images show."""
+    scan, geometry = stated.scan, stated.geometry
     found, given = stated._replace(geometry=seen), scan.given
     apart = abs(seen.axis_offset_pixels - geometry.axis_offset_pixels)
     if given.axis_tilt_deg is not None or scan.vectors is not None:
@@ -87,8 +122,8 @@ def load_projections(scan: Scan) -> Projections:
         used = "the vectors are used" if scan.vectors is not None else "the angles are negated"
         scan.remark(f"The images show that the scan turns the other way; {used}.")
     if scan.vectors is not None:
-        return stated
+        return geometry
     kept = [
         key for key in ("axis_offset_pixels", "axis_tilt_deg") if getattr(given, key) is not None
     ]
-    return found._replace(geometry=replace(seen, **{key: getattr(geometry, key) for key in kept}))
+    return replace(seen, **{key: getattr(geometry, key) for key in kept})

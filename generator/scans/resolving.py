@@ -1,7 +1,6 @@
 """A scan's geometry, from what was said about it and what its images show."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -12,6 +11,9 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
 _LEAST_VIEWS, _LEAST_COLUMNS, _LEAST_SPAN_DEG = 8, 8, 20
+_LEAST_WHOLE_SPAN_DEG = 170
+# A lean that moves the image's edge by less than this does no harm.
+_HARMLESS_PIXELS = 0.5
 
 
 class MissingGeometryError(InputError):
@@ -36,17 +38,35 @@ def stated_geometry(scan: Scan) -> tuple[Geometry, bool]:
             "angles are in degrees, not radians"
         )
     arc, fan_deg = geometry.arc(), 2 * math.degrees(geometry.fan_rad(np.array(columns / 2)))
-    if not arc.is_full and _ending(scan) in ("joins", "repeats"):
-        scan.remark(
-            f"The angles span {arc.along_deg[-1]:.0f} degrees, but the last view leads back to the "
-            "first, as in a full turn; check them."
-        )
     if (span_deg := arc.along_deg[-1] * (1 + 1.5 / len(arc.order))) < 180 + fan_deg:
         scan.remark(
             f"The views span {span_deg:.0f} degrees of the {180 + fan_deg:.0f} that are needed; "
-            "edges along the missing directions will be smeared."
+            "edges along the missing directions will be smeared, most at the field's rim."
         )
-    return _binned(scan, geometry), has_axis
+    binned = geometry.binned(max(scan.binning), *scan.upright_shape, scan.axis == "horizontal")
+    return binned, has_axis
+
+
+def refuse_wrong_span(scan: Scan, geometry: Geometry) -> None:
+    """Stretched angles are those of a bent object, so only the scan's two ends give them away."""
+    arc, angles_deg = geometry.arc(), geometry.angles_deg
+    span_deg = arc.along_deg[-1] * (1 + 1 / len(angles_deg))
+    if span_deg < _LEAST_WHOLE_SPAN_DEG:
+        raise InputError(
+            f"{scan.path}: the views span {span_deg:.0f} degrees, and under half a turn would "
+            "smear the object; check --span-deg, or pass --no-check"
+        )
+    seam_deg = abs((angles_deg[-1] - angles_deg[0] + 180) % 360 - 180)
+    should_close = seam_deg < 1.5 * np.median(np.abs(np.diff(angles_deg)))
+    ending = _ending(scan) if should_close or seam_deg > _LEAST_SPAN_DEG else None
+    # Half a turn brings an object with two like sides back to its first view.
+    if ending == "open" if should_close else ending in ("joins", "repeats") and seam_deg < 170:
+        leads = "does not lead" if should_close else "leads"
+        raise InputError(
+            f"{scan.path}: the last view {leads} back to the first, but the angles put them "
+            f"{seam_deg:.3g} degrees apart; check the files' order and --span-deg, or pass "
+            "--no-check"
+        )
 
 
 def _from_vectors(scan: Scan, vectors: Array, rows: int, columns: int) -> Geometry:
@@ -61,6 +81,7 @@ def _from_vectors(scan: Scan, vectors: Array, rows: int, columns: int) -> Geomet
 
 
 def _from_settings(scan: Scan, rows: int, columns: int) -> tuple[Geometry, bool]:
+    _refuse_unsupported(scan)
     settings = scan.settings.model_copy(update=_checked_against_images(scan))
     distances_mm = settings.source_object_mm, settings.source_detector_mm
     is_parallel = settings.parallel
@@ -98,19 +119,46 @@ def _from_settings(scan: Scan, rows: int, columns: int) -> tuple[Geometry, bool]
     return geometry, settings.axis_offset_pixels is not None
 
 
+def _refuse_unsupported(scan: Scan) -> None:
+    if not (stated := scan.stated):
+        return
+    for key, dispute in stated.disputes.items():
+        if getattr(scan.given, key) is None:
+            raise InputError(f"{scan.path}: {dispute}; name the right file with --geometry")
+    reach_pixels = max(scan.upright_shape) / 2
+    leans = (
+        f"{key} = {deg:g}"
+        for key, deg in stated.leans_deg.items()
+        if reach_pixels * abs(math.radians(deg)) > _HARMLESS_PIXELS
+    )
+    if setting := stated.unsupported or next(leans, ""):
+        raise InputError(
+            f"{stated.path} states {setting}, which FDK cannot follow; reconstruct with the "
+            "scanner's software, and give xrayfeed that volume"
+        )
+
+
 def _checked_against_images(scan: Scan) -> dict[str, float]:
     """The scanner's pixel size and centres, as they hold for the images that are really there."""
-    if not (stated := scan.stated):
+    if not ((stated := scan.stated) and "pixel_mm" in stated.settings):
         return {}
     rows, columns = scan.views.shape
     pixel_mm, name = stated.settings["pixel_mm"], stated.path.name
     down, across = (stated.rows or rows) / rows, (stated.columns or columns) / columns
     is_whole = math.isclose(down, across, rel_tol=0.02)
     if (down, across) != (1, 1):
-        scan.remark(
+        sizes = (
             f"{name} states {down * rows:g} x {across * columns:g} pixels, but the images have "
-            f"{rows} x {columns}; they are taken to be {'binned' if is_whole else 'cropped'}."
+            f"{rows} x {columns}"
         )
+        # A crop is seldom by one whole factor on both axes, or by a whole factor on either.
+        factors = np.array([down, across])
+        is_binned = np.abs(factors / factors.round().clip(1, None) - 1) < 0.02
+        may_be_binned = is_binned.all() if is_whole else factors.min() > 1.98
+        if may_be_binned != is_whole and not scan.given.pixel_mm:
+            raise InputError(f"{sizes}, so they were cropped or scaled; give their --pixel-mm")
+        is_whole = is_whole and bool(may_be_binned)
+        scan.remark(f"{sizes}; they are taken to be {'binned' if is_whole else 'cropped'}.")
     true_mm = stated.width_mm / columns if stated.width_mm else pixel_mm * across
     if is_whole and not math.isclose(true_mm, pixel_mm, rel_tol=0.02):
         scan.remark(f"{name} states a pixel of {pixel_mm:g} mm, but the images' is {true_mm:g}.")
@@ -140,8 +188,14 @@ def _angles_deg(scan: Scan, is_parallel: bool) -> Array:
     listed = settings.angles_deg
     if listed is None and not (settings.span_deg or settings.step_deg):
         listed = None if scan.file_angles_deg is None else tuple(scan.file_angles_deg)
-    if listed is not None and len(listed) == count:
-        return np.array(listed)
+    places = _places(scan)
+    if listed is not None and len(listed) in (count, places[-1] + 1):
+        return np.array(listed) if len(listed) == count else np.array(listed)[places]
+    # Scanners add a last view at the first one's angle, to only one of the two.
+    if listed is not None and len(listed) == count + 1 and scan.stated:
+        return np.array(listed[:-1])
+    if listed is not None and len(listed) == count - 1 and scan.stated:
+        return np.append(listed, 2 * listed[-1] - listed[-2])
     if listed is not None:
         if not (settings.span_deg or settings.step_deg):
             raise InputError(
@@ -150,7 +204,6 @@ def _angles_deg(scan: Scan, is_parallel: bool) -> Array:
         scan.remark(
             f"The table of angles has {len(listed)} rows for {count} views; it is not used."
         )
-    places = _places(scan)
     stated = scan.stated.views if scan.stated else None
     miscounted = bool(stated and not 0 <= places[-1] + 1 - stated <= 1)
     if scan.stated and miscounted:
@@ -173,10 +226,8 @@ def _angles_deg(scan: Scan, is_parallel: bool) -> Array:
         if not (span_deg or is_parallel):
             raise InputError(
                 f"{scan.path}: the last view does not lead back to the first, so the scan is no "
-                "full turn or the images are no projections; give the angle with --span-deg"
+                "full turn, or its views are out of order; sort them, or give --span-deg"
             )
-        if span_deg:
-            scan.remark("The last view does not lead back to the first; check the angles.")
         span_deg, ending = span_deg or 180, None
     # Where the images cannot tell, 181 or 721 views are a round number of steps and one more.
     repeats = ending == "repeats" if ending in ("repeats", "joins") else places[-1] % 2 == 0
@@ -220,19 +271,3 @@ def _ending(scan: Scan) -> str | None:
     if two < 1.15 * one:
         return None
     return "repeats" if seam < one and apart((-2, 0), (-1, 1)) < (one + two) / 2 else "joins"
-
-
-def _binned(scan: Scan, geometry: Geometry) -> Geometry:
-    """Binning drops the last rows and columns of a file, which moves its middle."""
-    factor, (rows, columns) = max(scan.binning), scan.upright_shape
-    lost_rows = max(geometry.rows - rows * factor, 0) * (-1 if scan.axis == "horizontal" else 1)
-    lost_columns, beam = geometry.columns - columns * factor, geometry.beam_column_pixels
-    return replace(
-        geometry,
-        pixel_mm=geometry.pixel_mm * factor,
-        rows=rows,
-        columns=columns,
-        axis_offset_pixels=(geometry.axis_offset_pixels + lost_columns / 2) / factor,
-        beam_row_pixels=(geometry.beam_row_pixels + lost_rows / 2) / factor,
-        beam_column_pixels=None if beam is None else (beam + lost_columns / 2) / factor,
-    )

@@ -1,22 +1,22 @@
 """A scan's images, and what is known about them before they are all read."""
 
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from xrayfeed.generator.scans import folders, scanners
-from xrayfeed.generator.scans.borders import lit_box
-from xrayfeed.generator.scans.frames import HDF5, Frames, open_exchange, open_frames
+from xrayfeed.generator.io import hdf5
+from xrayfeed.generator.io.frames import Frames
+from xrayfeed.generator.io.images import FORMATS, image_files, open_frames
+from xrayfeed.generator.io.series import places_in_series
+from xrayfeed.generator.scans import folders, scanners, values
+from xrayfeed.generator.scans.references import named_kind
 from xrayfeed.generator.scans.settings import merged, own_file, read_settings
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.scans import ScanSettings
-
-# No -ln(I/I0) reaches this, so greater values are counts.
-_DEEPEST = 30
 
 
 @dataclass
@@ -41,6 +41,10 @@ class Scan:
         return merged(self.stated, self.given)
 
     @property
+    def is_checked(self) -> bool:
+        return self.given.check is not False
+
+    @property
     def axis(self) -> Literal["vertical", "horizontal"]:
         if self.vectors is not None and not self.given.axis:
             return (
@@ -61,12 +65,7 @@ class Scan:
 
     def upright(self, frames: Frames, number: int) -> Array:
         """One image as float32, binned, and turned so that the axis is vertical."""
-        image, (down, across) = frames.read(number).astype(np.float32), self.binning
-        if (down, across) != (1, 1):
-            rows, columns = image.shape[0] // down, image.shape[1] // across
-            # Two sums are several times faster than one over both axes.
-            image = image[: rows * down, : columns * across].reshape(rows, down, -1).sum(axis=1)
-            image = image.reshape(rows, columns, across) @ np.full(across, 1 / down / across, "f4")
+        image = values.binned(frames.read(number), *self.binning)
         return np.rot90(image) if self.axis == "horizontal" else image
 
     def as_in_files(self, images: Array) -> Array:
@@ -79,66 +78,44 @@ class Scan:
         return turned if self.axis == "horizontal" else upright
 
     def holds_logs(self) -> bool:
-        """Whether values are -ln(I/I0) already. Air, at the sides, is then least and not most."""
-        if self.given.values or self.flats or self.settings.open_beam_count:
-            return self.given.values == "log"
-        numbers = np.unique(np.linspace(0, len(self.views) - 1, 5).astype(int))
-        images = np.nan_to_num([self.upright(self.views, number) for number in numbers], posinf=0)
-        sides = np.median(images[..., [0, 1, -2, -1]])
-        brighter = sides > images.mean()
-        if self.views.read(0).dtype.kind != "f" or np.quantile(images, 0.99) > _DEEPEST:
-            images = images[:, *lit_box(images.max(axis=0))]
-            if np.median(images[..., [0, 1, -2, -1]]) < 0.2 * np.median(
-                images[images > images.mean()]
-            ):
-                raise InputError(
-                    f"{self.path}: the images are dark at their sides and bright within, so they "
-                    "seem inverted, or slices. Give counts or -ln(I/I0); if these are counts "
-                    "all the same, pass --values counts"
-                )
-            return False
-        return not (brighter and sides > 0.5)
+        """Whether values are -ln(I/I0) already."""
+        has_flats = bool(self.flats or self.settings.open_beam_count)
+        return values.holds_logs(self.views, self.given.values, has_flats, self.path)
 
     def remark(self, text: str) -> None:
         if text not in self.remarks:
             self.remarks.append(text)
 
 
-def open_scan(
-    path: str | Path,
-    geometry_file: str | Path | None = None,
-    *,
-    series: bool = True,
-    files: Sequence[Path] = (),
-    **given: Any,
-) -> Scan:
-    """Find a scan's images and settings. `given` are keys of ScanSettings, and come first.
-
-    Without `series`, a folder's images need not be named alike, and one image is no sinogram.
-    `files` are the views, where not all of a folder's images are wanted.
-    """
+def open_scan(path: str | Path, geometry_file: str | Path | None = None, **given: Any) -> Scan:
+    """Find a scan's images and settings. `given` are keys of ScanSettings, and come first."""
     path = Path(path)
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     own, stated, vectors = read_settings(path, geometry_file, given)
-    remarks, numbers, angles = list(stated.remarks if stated else ()), None, None
-    if path.suffix.lower() in HDF5:
-        views, darks, flats, angles = open_exchange(path)
+    remarks: list[str] = []
+    numbers = angles = None
+    darks, flats = (
+        open_frames(folders.matching(each)) if each else None for each in (own.darks, own.flats)
+    )
+    if path.suffix.lower() in hdf5.SUFFIXES:
+        stored = hdf5.open_hdf5(path)
+        views, angles = stored.views, stored.angles_deg
+        darks, flats = darks or stored.darks, flats or stored.flats
+        if stored.lengths_mm and not stated:
+            stated = scanners.Stated("NXtomo", path, dict(stored.lengths_mm))
     elif path.is_dir():
-        found, series = _sorted(path, series, files, stated), series and not files
+        found = sorted_images(path, True, own, stated)
+        if not (found.views or found.flats):
+            raise InputError(f"{path} holds no {FORMATS} projections")
         if found.others:
             remarks.append(f"Left out {len(found.others)} images, such as {found.others[0].name}.")
-        for kind, paths in (("darks", found.darks), ("flats", found.flats)):
-            if paths and not series and not getattr(own, kind):
-                remarks.append(f"Took {len(paths)} images, such as {paths[0].name}, for {kind}.")
         views = open_frames(found.views or found.flats)
         darks, flats = (open_frames(each) if each else None for each in (found.darks, found.flats))
-        numbers = folders.view_numbers(found.views) if len(views) == len(found.views) else None
+        numbers = places_in_series(found.views) if len(views) == len(found.views) else None
     else:
-        views, darks, flats = open_frames([path]), None, None
-    darks = open_frames(folders.matching(own.darks)) if own.darks else darks
-    flats = open_frames(folders.matching(own.flats)) if own.flats else flats
-    if own.sinograms or (own.sinograms is None and series and len(views) == 1 < views.shape[0]):
+        views = open_frames([path])
+    if own.sinograms or (own.sinograms is None and len(views) == 1 < views.shape[0]):
         if not own.sinograms:
             remarks.append("Took the one image for a sinogram, with a line for each view.")
         views, numbers = views.from_sinograms(path.name), None
@@ -155,31 +132,30 @@ def open_scan(
     return Scan(path, views, darks, flats, own, stated, vectors, numbers, angles, remarks)
 
 
-def _sorted(
-    folder: Path, series: bool, files: Sequence[Path], stated: scanners.Stated | None
+def sorted_images(
+    folder: Path, one_series: bool, own: ScanSettings, stated: scanners.Stated | None
 ) -> folders.Sorted:
-    found = folders.sort_folder(folder, series, stated.prefix if stated else "")
-    if files:
-        darks, flats = ([path for path in kind if path not in files] for kind in found[1:3])
-        found = folders.Sorted(list(files), darks, flats, [])
-    if not (found.views or found.flats):
-        raise InputError(f"{folder} holds no TIFF or PNG projections")
+    """A folder's images, where its scanner's file says that they are."""
+    if stated and stated.folder and (inner := folder / stated.folder).is_dir():
+        folder = inner
+    found = folders.sort_folder(folder, one_series, own, stated.prefix if stated else "")
     if stated and stated.corrected and found.views:
-        return folders.Sorted(found.views, [], [], found.others + found.darks + found.flats)
+        darks, flats = found.darks if own.darks else [], found.flats if own.flats else []
+        unused = [path for path in (*found.darks, *found.flats) if path not in (*darks, *flats)]
+        return folders.Sorted(found.views, darks, flats, found.others + unused)
     return found
 
 
 def is_scan(path: Path) -> bool:
     """Whether images are projections, and not the slices of a volume: a scan has a geometry."""
-    if path.suffix.lower() in HDF5:
+    if path.suffix.lower() in hdf5.SUFFIXES:
         return True
     if not path.is_dir():
         return own_file(path).is_file()
-    found = folders.sort_folder(path, one_series=True)
+    names = [file.stem for file in image_files(path)]
     # Scanners copy their settings into the folder of slices as well.
-    sliced = bool(found.views) and any(
-        word in found.views[0].name.lower() for word in ("_rec", "recon", "slice")
-    )
-    return not sliced and bool(
-        found.flats or own_file(path).is_file() or scanners.find_stated(path)
-    )
+    if 2 * sum(bool(re.search("_rec|recon|slice", name.lower())) for name in names) > len(names):
+        return False
+    names += [inner.name for inner in path.iterdir() if inner.is_dir()]
+    has_flats = 0 < sum(named_kind(name) == "flats" for name in names) < len(names)
+    return has_flats or own_file(path).is_file() or bool(scanners.find_stated(path))

@@ -10,13 +10,13 @@ from typing import Any
 
 from natsort import natsorted
 
+from xrayfeed.generator.io.conventions import unit_mm
 from xrayfeed.protocol.errors import InputError
 
-SUFFIXES = (".txt", ".ini", ".xtekct", ".pca", ".pcp", ".log")
+SUFFIXES = (".txt", ".ini", ".xtekct", ".pca", ".pcp", ".log", ".ang")
 MAX_FILE_BYTES = 2**24
 _KEYED = re.compile(r"([^=:]+?)\s*[=:]\s*(.*)")
-_ANGLE_ROW = re.compile(r"(\d+)[\s;]+([+-]?\d+[.,]\d+)[\s;]+\d.*")
-_NIKON_UNITS_MM = {"mm": 1, "cm": 10, "m": 1e3, "um": 1e-3, "\u03bcm": 1e-3}
+_ANGLE_ROW = re.compile(r"(\d+)[\s;:]+([+-]?\d+(?:[.,]\d+)?)(?:[\s;]+\d.*)?")
 
 
 @dataclass
@@ -34,10 +34,19 @@ class Stated:
     beam_column: float | None = None
     beam_row: float | None = None
     width_mm: float | None = None
+    # The beam's row may be as far from the middle on the other side: no maker says which.
+    beam_row_has_no_sign: bool = False
+    # Turns of the axis or the detector, in degrees, that reconstruction does not model.
+    leans_deg: dict[str, float] = field(default_factory=dict)
+    # A setting that rules out reconstruction, as it stands in the file.
+    unsupported: str = ""
     prefix: str = ""
+    # Where the projections are, from the file's own folder.
+    folder: str = ""
     # The scanner has applied its own darks and flats.
     corrected: bool = False
-    remarks: list[str] = field(default_factory=list)
+    # By key: what another of the folder's files says otherwise.
+    disputes: dict[str, str] = field(default_factory=dict)
 
 
 class _Keys:
@@ -60,6 +69,13 @@ class _Keys:
     def texts(self, key: str, section: str = "") -> list[str]:
         found = self._values.get(_folded(key), [])
         return [text for within, text in found if text and _folded(section) in ("", within)]
+
+    def text(self, key: str, section: str = "") -> str:
+        return next(iter(self.texts(key, section)), "")
+
+    def numbers(self, *keys: str, section: str = "") -> dict[str, float]:
+        """Those that are there, and not 0."""
+        return {key: number for key in keys if (number := self.number(key, section=section))}
 
     def number(self, *keys: str, section: str = "") -> float | None:
         """Of the first of these keys that the file has."""
@@ -100,23 +116,25 @@ def read_stated(path: Path) -> Stated | None:
 
 
 def find_stated(folder: Path) -> Stated | None:
-    """The fullest of the folder's settings files, with a remark on each that disagrees."""
+    """The fullest of the folder's settings files."""
     found = [stated for path in _text_files(folder) if (stated := read_stated(path))]
     if not found:
         return None
     best = max(found, key=lambda each: sum(value is not None for value in vars(each).values()))
     for other in found:
+        best.leans_deg |= other.leans_deg
+        best.unsupported = best.unsupported or other.unsupported
         for key in ("source_object_mm", "source_detector_mm", "pixel_mm"):
             if not math.isclose(other.settings[key], best.settings[key], rel_tol=1e-3):
-                best.remarks.append(
-                    f"{other.path.name} has {key} = {other.settings[key]:g}, and {best.path.name}, "
-                    f"which is used, has {best.settings[key]:g}."
+                best.disputes[key] = (
+                    f"{other.path.name} has {key} = {other.settings[key]:g}, and "
+                    f"{best.path.name} has {best.settings[key]:g}"
                 )
     return best
 
 
 def read_angles(path: Path) -> list[float]:
-    """From Nikon's `_ctdata.txt` or Waygate's `.pcp`. Any other file has none."""
+    """From Nikon's `_ctdata.txt` or `.ang`, or Waygate's `.pcp`. Any other file has none."""
     lines = _lines(path)
     headers = (n for n, line in enumerate(lines) if re.search(r"angle\(deg\)|rotpos", line.lower()))
     rows = (_ANGLE_ROW.fullmatch(line) for line in lines[next(headers, len(lines)) :])
@@ -165,12 +183,11 @@ def _tescan(keys: _Keys) -> Stated:
         axis_column=keys.number("COR", "rotation_axis_position"),
         beam_column=keys.number("HC", "horizontal_centre"),
         beam_row=keys.number("VC", "vertical_centre"),
+        leans_deg=keys.numbers("skew", "slant"),
+        unsupported="a helical scan" * ("heli" in keys.text("Vertical mode").lower()),
     )
     # The sensor's own region and pitch stay true when someone bins the images.
-    region = [
-        int(n)
-        for n in re.findall(r"\d+", (keys.texts("ROI") or keys.texts("ROI (LTRB)") or [""])[0])
-    ]
+    region = [int(n) for n in re.findall(r"\d+", keys.text("ROI") or keys.text("ROI (LTRB)"))]
     pitch_mm = keys.number("Original pixel size", "Unbinned pixelsize (mm)")
     if len(region) == 4 and pitch_mm:
         stated.width_mm = (region[2] - region[0] + 1) * pitch_mm
@@ -181,8 +198,8 @@ def _tescan(keys: _Keys) -> Stated:
 
 
 def _nikon(keys: _Keys) -> Stated:
-    unit = (keys.texts("Units") or ["mm"])[0].lower()
-    if unit not in _NIKON_UNITS_MM:
+    unit = keys.text("Units").lower() or "mm"
+    if not (scale := unit_mm(unit)):
         raise InputError(
             f"{keys.path}: Units = {unit:.20} is unknown; give the geometry in options"
         )
@@ -191,22 +208,30 @@ def _nikon(keys: _Keys) -> Stated:
         "source_detector_mm": "SrcToDetector",
         "pixel_mm": "DetectorPixelSizeX",
     }
-    settings = {name: keys.needed(key) * _NIKON_UNITS_MM[unit] for name, key in lengths.items()}
+    settings = {name: keys.needed(key) * scale for name, key in lengths.items()}
     turn = {
         "first_deg": keys.number("InitialAngle"),
         "step_deg": keys.number("AngularStep"),
+        "angles_deg": _measured_angles(keys.path.parent),
         "open_beam_count": keys.number("WhiteLevel"),
     }
-    unused = [key for key in ("DetectorOffsetY", "ObjectTilt") if keys.number(key)]
+    width, rows = keys.needed("DetectorPixelSizeX"), keys.number("DetectorPixelsY")
+    is_square = math.isclose(keys.number("DetectorPixelSizeY") or width, width, rel_tol=0.005)
+    offset = keys.number("DetectorOffsetY")
     return Stated(
         "Nikon",
         keys.path,
         settings | turn,
-        rows=keys.number("DetectorPixelsY"),
+        rows=rows,
         columns=keys.number("DetectorPixelsX"),
         views=keys.number("Projections"),
+        beam_row=rows / 2 + offset / width if rows and offset else None,
+        beam_row_has_no_sign=True,
+        leans_deg=keys.numbers("ObjectTilt"),
+        unsupported="pixels that are not square" * (not is_square),
+        prefix=keys.text("InputName"),
+        folder=keys.text("InputFolderName").replace("\\", "/").rstrip("/").rpartition("/")[2],
         corrected=True,
-        remarks=[f"{key} is not 0 in {keys.path.name}, but is taken to be." for key in unused],
     )
 
 
@@ -233,6 +258,8 @@ def _waygate(keys: _Keys) -> Stated:
         columns=keys.number("DimX"),
         views=keys.number("NumberImages", section="CT"),
         beam_row=centre_row and centre_row + 0.5,
+        leans_deg=keys.numbers("Tilt", section="Geometry"),
+        unsupported="a trajectory" * bool(keys.number("Active", section="Trajectory")),
         corrected=True,
     )
 
@@ -247,14 +274,28 @@ def _bruker(keys: _Keys) -> Stated:
         "step_deg": keys.number("Rotation Step (deg)"),
         "open_beam_count": keys.number("Reference Intensity"),
     }
+    # TIGRE's loader counts the optical axis from the bottom.
+    rows, line = keys.number("Number of Rows"), keys.number("Optical Axis (line)")
+    orbit = keys.text("Scanning Trajectory").lower()[:20]
     return Stated(
         "Bruker",
         keys.path,
         settings,
-        rows=keys.number("Number of Rows"),
+        rows=rows,
         columns=keys.number("Number of Columns"),
         views=keys.number("Number of Files"),
-        beam_row=keys.number("Optical Axis (line)"),
-        prefix=(keys.texts("Filename Prefix") or [""])[0],
+        beam_row=rows - line if rows and line else None,
+        beam_row_has_no_sign=True,
+        unsupported=f"a {orbit} trajectory" * (orbit not in ("", "round")),
+        prefix=keys.text("Filename Prefix"),
         corrected=[text.lower() for text in keys.texts("Flat Field Correction")] != ["off"],
     )
+
+
+def slice_voxel_mm(folder: Path) -> tuple[float, float, float] | None:
+    """What Bruker's log says of the reconstructed slices beside it."""
+    for keys in map(_Keys, _text_files(folder)):
+        if pixel_um := keys.number("Pixel Size (um)", section="Reconstruction"):
+            step = keys.number("Section to Section Step") or 1
+            return step * pixel_um / 1000, pixel_um / 1000, pixel_um / 1000
+    return None

@@ -22,6 +22,8 @@ def merged(stated: scanners.Stated | None, given: ScanSettings) -> ScanSettings:
         return given
     own = given.model_dump(exclude_none=True)
     replaced = _ANGLE_KEYS if own.keys() & set(_ANGLE_KEYS) else ()
+    # A table of angles may lack a row, and then the scanner's step has to serve.
+    replaced = () if given.angles_deg else replaced
     theirs = {key: value for key, value in stated.settings.items() if key not in replaced}
     return parse_part(ScanSettings, theirs | own, str(stated.path))
 
@@ -39,12 +41,14 @@ def read_settings(
         table = _read_toml(file) if file.is_file() else {}
         stated = scanners.find_stated(path) if path.is_dir() else None
     elif not (stated := scanners.read_stated(file)):
-        # A table of angles belongs to the settings file beside it.
-        if (angles := scanners.read_angles(file)) and not (
-            stated := scanners.find_stated(file.parent)
-        ):
-            table = {"angles_deg": angles}
-        vectors = None if angles else _read_vectors(file)
+        if angles := scanners.read_angles(file):
+            # A table of angles adds to what else is known.
+            own, stated, _ = read_settings(path, None, {})
+            stated = stated or scanners.find_stated(file.parent)
+            table = own.model_dump(exclude_none=True, exclude=set(_ANGLE_KEYS))
+            table["angles_deg"] = angles
+        else:
+            vectors = _read_vectors(file)
     options = {key: value for key, value in given.items() if value is not None}
     if options.keys() & set(_ANGLE_KEYS):
         table = {key: value for key, value in table.items() if key not in _ANGLE_KEYS}
@@ -53,6 +57,15 @@ def read_settings(
 
 def own_file(path: Path) -> Path:
     return path / "scan.toml" if path.is_dir() else path.with_suffix(".scan.toml")
+
+
+def has_geometry(folder: Path) -> bool:
+    """Whether a folder's images are the views of one scan, by the settings beside them."""
+    if (file := own_file(folder)).is_file():
+        table = _read_toml(file)
+        if table.keys() & {"source_object_mm", "parallel", *_ANGLE_KEYS}:
+            return True
+    return scanners.find_stated(folder) is not None
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

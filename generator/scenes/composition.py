@@ -19,6 +19,7 @@ from xrayfeed.generator.scenes.removal import Workspace, remove_regions
 from xrayfeed.generator.scenes.views import Rig, aim, draw_rig, view_of
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.defects import MAX_OBJECTS
+from xrayfeed.protocol.splits import TEST_START, VALIDATION_START
 
 _TRIES = 8
 
@@ -49,10 +50,12 @@ def draw_scenes(
     for item in range(len(layouts)):
         index, scene, layout = start + item, drawn.scenes[item], layouts[item]
         products, parts, inserts = drawn.products[item], drawn.parts[item], drawn.inserts[item]
-        volume = index % first["volumes"] if first["volumes"] else index
+        split = int(index >= VALIDATION_START) + int(index >= TEST_START)
+        # Every held-out tuple shows an object of its own.
+        volume = index % first["volumes"] if first["volumes"] and not split else index
         by_objects = _aim_at_class(first, seed, volume, layout)
         draws.restart(stream, seed, SCENE_KEY, volume)
-        scene["model"] = draws.below(stream, len(library.bodies))
+        scene["model"] = first["models"][split, draws.below(stream, first["model_counts"][split])]
         body = library.bodies[scene["model"]]
         plan = plans[int(body["is_slice"])]
         _draw_materials(stream, plan, body, scene)

@@ -8,8 +8,9 @@ from xrayfeed.generator.scenes.library import Library
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.schema.defects import MAX_CLASSES, Affine
 from xrayfeed.protocol.schema.line import Belt, Realism
-from xrayfeed.protocol.schema.radiographs import MAX_RAYS_PER_SIDE, RadiographRecipe
+from xrayfeed.protocol.schema.radiographs import MAX_MODELS, MAX_RAYS_PER_SIDE, RadiographRecipe
 from xrayfeed.protocol.schema.values import AXES, Spans
+from xrayfeed.protocol.splits import SPLITS
 
 _AFFINE = np.dtype(
     [("scale", "f8", (3, 2)), ("shear", "f8", (3, 2)), ("rotation_deg", "f8", (3, 2))], align=True
@@ -36,6 +37,9 @@ PLAN = np.dtype(
         ("columns", "i8"),
         ("pixel_mm", "f8"),
         ("volumes", "i8"),
+        # For each split.
+        ("model_counts", "i8", len(SPLITS)),
+        ("models", "i8", (len(SPLITS), MAX_MODELS)),
         ("mu_scale", "f8", 2),
         ("body", _AFFINE),
         ("translation_mm", "f8", (3, 2)),
@@ -90,6 +94,8 @@ def _plan(recipe: RadiographRecipe) -> Array:
     for name, span in recipe.realism or Realism():
         plan[name] = span
     plan["volumes"] = deformation.volumes or 0
+    for number, models in enumerate(map(recipe.object.models_of, SPLITS)):
+        plan["model_counts"][number], plan["models"][number, : len(models)] = len(models), models
     plan["rows"], plan["columns"], plan["pixel_mm"] = *recipe.image_size, scanner.pixel_mm
     plan["mu_scale"] = recipe.object.mu_scale
     plan["body"] = _affine(deformation)

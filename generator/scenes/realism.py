@@ -4,15 +4,13 @@ import math
 
 from xrayfeed.generator.jit import Record, entry, host
 from xrayfeed.generator.kernels.counters import REALISM_KEY
+from xrayfeed.generator.kernels.gaussian import REACH_SIGMAS, gaussian
 from xrayfeed.generator.kernels.records import BLUR, MAX_REACH, SCATTER, Drawn
 from xrayfeed.generator.scenes import draws
 from xrayfeed.generator.scenes.views import Rig, rig_of
 from xrayfeed.protocol.layout import Array
 
 _SIGMAS_PER_WIDTH = 1 / math.sqrt(8 * math.log(2))
-_REACH_SIGMAS = 3.5
-# Below this, a sampled Gaussian is narrower than it should be, and three taps do better.
-_LEAST_SAMPLED_SIGMA = 0.7
 _SCATTER_BINS_PER_SIGMA = 3
 
 
@@ -41,10 +39,10 @@ def _draw(
     row_mm = rig.row_mm if rig.cone else rig.row_mm * magnification
     moved = draws.within(stream, plan["motion_blur_mm"]) * magnification / row_mm
     across, down = sigma_mm / rig.column_mm, sigma_mm / row_mm
-    fits = max(_REACH_SIGMAS * across, _REACH_SIGMAS * down + moved / 2 + 2) <= MAX_REACH
-    share = 1.0 if fits else (MAX_REACH - 2) / (_REACH_SIGMAS * max(across, down) + moved / 2)
-    scene["reach"][BLUR] = _gaussian(taps[BLUR], share * across)
-    reach = _gaussian(taps[BLUR + 1], share * down)
+    fits = max(REACH_SIGMAS * across, REACH_SIGMAS * down + moved / 2 + 2) <= MAX_REACH
+    share = 1.0 if fits else (MAX_REACH - 2) / (REACH_SIGMAS * max(across, down) + moved / 2)
+    scene["reach"][BLUR] = gaussian(taps[BLUR], share * across)
+    reach = gaussian(taps[BLUR + 1], share * down)
     scene["reach"][BLUR + 1] = _moved(taps[BLUR + 1], reach, share * moved, taps[SCATTER])
 
     scene["scatter_fraction"] = draws.within(stream, plan["scatter_fraction"])
@@ -54,31 +52,13 @@ def _draw(
         side = scene["scatter_bin"][axis] = max(int(min(sigma / _SCATTER_BINS_PER_SIGMA, 2**13)), 1)
         # Binning, and interpolating between bins, blur too.
         rest = math.sqrt(sigma**2 - (side**2 - 1) / 4) / side
-        scene["reach"][SCATTER + axis] = _gaussian(taps[SCATTER + axis], min(rest, 6.0))
+        scene["reach"][SCATTER + axis] = gaussian(taps[SCATTER + axis], min(rest, 6.0))
 
     scene["dose_drift"] = draws.within(stream, plan["dose_drift"])
     scene["gain_error"] = draws.within(stream, plan["gain_error"])
     scene["dead_pixel_share"] = draws.within(stream, plan["dead_pixel_share"])
     scene["gain_key"] = draws.next_bits(stream)
     return fits
-
-
-@host
-def _gaussian(taps: Array, sigma: float) -> int:
-    """Write the taps from the first on, and return how far they reach to each side."""
-    if sigma == 0:
-        taps[0] = 1
-        return 0
-    if sigma < _LEAST_SAMPLED_SIGMA:
-        taps[0], taps[1], taps[2] = sigma**2 / 2, 1 - sigma**2, sigma**2 / 2
-        return 1
-    reach, total = math.ceil(_REACH_SIGMAS * sigma - 0.5), 0.0
-    for tap in range(2 * reach + 1):
-        taps[tap] = math.exp(-0.5 * ((tap - reach) / sigma) ** 2)
-        total += taps[tap]
-    for tap in range(2 * reach + 1):
-        taps[tap] /= total
-    return reach
 
 
 @host

@@ -37,14 +37,16 @@ class Sampler:
         self._taps = np.zeros((1, records.FILTERS, 2 * reach + 1), np.float32)
         self._taps[0, :NOISE_BLUR, 0], self._taps[0, NOISE_BLUR:, : len(weights)] = 1, weights
         self._blank["reach"][0, NOISE_BLUR:] = len(weights) // 2
-        drawn, layouts = self._draw(0, 0, TRIAL_SCENES * len(self.library.bodies))
+        tried, models = self._plans.copy(), len(self.library.bodies)
+        tried["model_counts"], tried["models"][..., :models] = models, range(models)
+        drawn, layouts = self._draw(tried, 0, 0, TRIAL_SCENES * models)
         check_trial(recipe, self.library.bodies, drawn, layouts)
         self._beams, substances = self._make_beams()
         # (model, node, label - 1)
         self.mu_per_mm = self._beams.tables(substances)
 
     def sample(self, seed: int, start: int, count: int) -> Drawn:
-        drawn, _ = self._draw(seed, start, count)
+        drawn, _ = self._draw(self._plans, seed, start, count)
         if isinstance(self._beams, SingleEnergy):
             return drawn._replace(beams=self._beams.sample(seed, start, drawn.scenes["model"]))
         return drawn._replace(beams=self._beams.sample(seed, start, count))
@@ -71,7 +73,7 @@ class Sampler:
         drift = recipe.realism.voltage_drift if recipe.realism else (0, 0)
         return Spectral(recipe, [resolve(each) for each in substances], longest_mm, drift), labels
 
-    def _draw(self, seed: int, start: int, count: int) -> tuple[Drawn, Array]:
+    def _draw(self, plans: Array, seed: int, start: int, count: int) -> tuple[Drawn, Array]:
         recipe, products = self._recipe, self._recipe.most_products
         packages = products * bool(recipe.belt and recipe.belt.packaging)
         drawn = Drawn(
@@ -84,7 +86,7 @@ class Sampler:
         )
         layouts, scratch, plan = np.zeros(count, LAYOUT), Scratch.new(), self._plans[0]
         which = u64(seed), start, drawn, layouts
-        draw_scenes(self._plans, self.library, *which, scratch, True if recipe.belt else None)
+        draw_scenes(plans, self.library, *which, scratch, True if recipe.belt else None)
         if recipe.contaminants:
             contaminate(plan, self.library, *which, Work.new())
         if recipe.realism:

@@ -15,12 +15,13 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from xrayfeed.generator.service.door import open_door
+from xrayfeed.generator.service.door import open_door, refuse_open_access
 from xrayfeed.generator.service.keeper import Keeper
 from xrayfeed.generator.service.listening import Listener
 from xrayfeed.generator.service.reports import Assignment
 from xrayfeed.protocol.errors import WireError
 from xrayfeed.protocol.wire.endpoints import tcp_address
+from xrayfeed.protocol.wire.keys import read_pool_key
 from xrayfeed.protocol.wire.messages import MAX_LISTED_WORKERS, Roster, WorkerStatus
 
 _LOOK_EVERY_S = 1.0
@@ -60,8 +61,18 @@ class ClusterPool:
     """Follows the cluster's nodes as they join and leave. `device` is auto, cpu or cuda."""
 
     def __init__(
-        self, ray_address: str, workers: int, device: str, address: str, key_file: Path | None
+        self,
+        ray_address: str,
+        workers: int,
+        device: str,
+        address: str,
+        key_file: Path | None,
+        trusted_network: bool = False,
     ) -> None:
+        if key_file:
+            read_pool_key(key_file)
+        elif not trusted_network:
+            refuse_open_access(address, is_cluster=True)
         self._workers, self._key_file = workers, key_file
         self._actors: dict[Place, Any] = {}
         self._asked: dict[Place, Any] = {}

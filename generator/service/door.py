@@ -3,13 +3,30 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from xrayfeed.generator.service.listening import Listener, Router
-from xrayfeed.protocol.errors import WireError
+from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.wire import codec
 from xrayfeed.protocol.wire.connection import POLL_S
+from xrayfeed.protocol.wire.endpoints import resolve, socket_path
 from xrayfeed.protocol.wire.messages import Failure, Hello, Roster
+
+
+def refuse_open_access(address: str, is_cluster: bool = False) -> None:
+    """For a pool with no key, on a network that nobody has called trusted."""
+    hosts = [urlsplit(each).hostname for each in resolve(address) if not socket_path(each)]
+    is_local = socket_path(address) or (
+        hosts and all(ip_address(str(h)).is_loopback for h in hosts)
+    )
+    if is_cluster or not is_local:
+        raise InputError(
+            f"whoever can reach {'the cluster' if is_cluster else address} could use this pool, "
+            "and read the models sent to it; make keys with `xrayfeed keys` and pass --key, or "
+            "pass --trusted-network if that is fine"
+        )
 
 
 def open_door(

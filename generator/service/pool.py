@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Self
 
 from xrayfeed.generator.devices import choose_devices
-from xrayfeed.generator.service.door import open_door
+from xrayfeed.generator.service.door import open_door, refuse_open_access
 from xrayfeed.generator.service.keeper import Keeper
 from xrayfeed.generator.service.listening import Listener
 from xrayfeed.generator.service.reports import Assignment
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.wire.endpoints import ipc_address, socket_path, worker_address
+from xrayfeed.protocol.wire.keys import read_pool_key
 from xrayfeed.protocol.wire.messages import Roster
 
 DEFAULT_WORKERS = 2
@@ -27,7 +28,8 @@ class Pool:
     """Workers, dealt out over the devices in turn. They end when this process does.
 
     They take the ports after that of `address`, or socket files beside it. With no address, the
-    pool is in a folder that only this user can enter.
+    pool is in a folder that only this user can enter. One that other machines can reach needs a
+    `key_file`, or a `trusted_network`.
     """
 
     def __init__(
@@ -36,9 +38,14 @@ class Pool:
         devices: Sequence[str] = (),
         address: str | None = None,
         key_file: Path | None = None,
+        trusted_network: bool = False,
     ) -> None:
         if not 1 <= workers <= MAX_WORKERS:
             raise InputError(f"a pool has 1 to {MAX_WORKERS} workers, got {workers}")
+        if key_file:
+            read_pool_key(key_file)
+        elif address and not trusted_network:
+            refuse_open_access(address)
         devices = devices or choose_devices()
         keepers: list[Keeper] = []
         self.roster = partial(_roster, keepers)

@@ -19,6 +19,7 @@ from xrayfeed.protocol.schema.physics import Detector, Kev, Substance
 from xrayfeed.protocol.schema.sources import ModelSource
 from xrayfeed.protocol.schema.training import DetectionTraining
 from xrayfeed.protocol.schema.values import Section, Span, Spans, any_case, span, spans
+from xrayfeed.protocol.splits import Split
 
 MAX_MODELS = 64
 MAX_RAYS_PER_SIDE = 32
@@ -60,6 +61,11 @@ class Product(Section):
     hardening_scale: Annotated[Span, span(0, 1.5)] = (1, 1)
     """How far that curve bends."""
 
+    def models_of(self, split: Split) -> list[int]:
+        """The numbers of the models that a split draws from."""
+        own = [n for n, model in enumerate(self.models) if (model.split or "train") == split]
+        return own if own or split == "train" else self.models_of("train")
+
 
 class Deformation(Affine):
     """The body is warped, scaled, sheared, turned and moved, in that order."""
@@ -71,7 +77,7 @@ class Deformation(Affine):
     elastic_wavelength_mm: Annotated[Span, span(1e-3, 1e5)] = (60, 120)
     """Drawn for each of the warp's three waves."""
     volumes: StrictInt | None = Field(None, ge=1, le=2**31)
-    """As in the paper: only this many objects, which take turns at new angles and noise."""
+    """As in the paper: training sees only this many objects, at new angles and noise."""
 
     @model_validator(mode="after")
     def _warp_is_one_to_one(self) -> Self:
@@ -199,6 +205,10 @@ class RadiographRecipe(BaseRecipe):
         for key in ("tilt_deg", "roll_deg", "row_offset_mm") if self.belt else ():
             if any(getattr(self.scanner, key)):
                 raise ValueError(f"scanner.{key} does not apply to the fan over a [belt]")
+        if not self.object.models_of("train"):
+            raise ValueError("object.models has none left to train on; take the split off one")
+        if any(kind.model and kind.model.split for kind in self.kinds):
+            raise ValueError("split applies to object.models, not to a contaminant's model")
         if self.deformation.volumes and (self.belt or self.contaminants):
             raise ValueError("deformation.volumes does not go with [belt] or [contaminants]")
         return self

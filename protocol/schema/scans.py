@@ -33,6 +33,7 @@ class ScanSettings(Section):
     flats: str | None = None
     sinograms: bool | None = None
     binning: StrictInt | None = Field(None, ge=1, le=32)
+    check: bool | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Field, StrictInt, model_validator
 
 from xrayfeed.protocol.schema.values import Section, any_case
+from xrayfeed.protocol.splits import Split
 
 Builtin = Literal["avocado", "clay", "fillet", "casting"]
 BUILTIN_MODELS = get_args(Builtin)
@@ -28,6 +29,8 @@ class ModelSource(Section):
     """A mesh's unit, by default 1; 25.4 is for inches."""
     voxel_mm: float | None = Field(None, ge=1e-5, le=100)
     """A mesh's voxel; by default, its box gets 2^25 of them, or a contaminant's 2^19."""
+    split: Annotated[Split, any_case] | None = None
+    """A product that only this split sees. A split with none of its own takes training's."""
 
     @model_validator(mode="before")
     @classmethod

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from support.scans import BALLS, FLAGS, counts, depths, rig, write_series
 from xrayfeed.generator.models.model import ObjectModel
+from xrayfeed.generator.scans.scan import open_scan
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 
@@ -62,7 +63,9 @@ def test_a_sideways_scan_becomes_a_network_that_finds_its_stone(run, tmp_path):
     tuned = run(
         "train", "part.toml", "-o", "tuned", "--real", "scan", "--from", "run", "--steps", 5, *quick
     )
-    assert tuned["tuples"] == 9 and tuned["iou"] > 0.5
+    # All of these views show one object.
+    assert tuned["tuples"] == 0 and "iou" not in tuned
+    assert "was trained on every object" in run("evaluate", "tuned", "scan", fails=True)
 
 
 def test_reconstruct_writes_a_volume_and_vectors_that_give_the_same_again(run, tmp_path):
@@ -85,6 +88,20 @@ def test_reconstruct_writes_a_volume_and_vectors_that_give_the_same_again(run, t
     )
 
 
+def test_a_reconstruction_states_its_true_origin(run, tmp_path):
+    import SimpleITK
+
+    stone = [((11, 3, 14), 4, 0.05)]
+    np.save(tmp_path / "s.npy", depths(rig(np.arange(60) * 6.0, beam_row=9), balls=stone))
+    (tmp_path / "s.scan.toml").write_text("beam_row_pixels = 9")
+    run("reconstruct", "s.npy", *FLAGS, "-o", "v.nrrd")
+    image = SimpleITK.ReadImage(tmp_path / "v.nrrd")
+    middle = ndimage.center_of_mass(SimpleITK.GetArrayFromImage(image) > 0.025)[::-1]
+    # The rig's source is 9 mm up.
+    found_mm = image.TransformContinuousIndexToPhysicalPoint(tuple(map(float, middle)))
+    assert found_mm == pytest.approx((11, 3, 14 - 9), abs=0.2)
+
+
 @pytest.mark.slow
 def test_a_real_disc_is_segmented_as_published_and_projects_as_measured(run, real_data, tmp_path):
     scan = real_data / "discs" / "tb_sinogram.tif", *DISCS
@@ -98,7 +115,7 @@ def test_a_real_disc_is_segmented_as_published_and_projects_as_measured(run, rea
     published = np.array(Image.open(real_data / "discs" / "tb_mask.png"))[::-1] > 0
     assert (grid & published).sum() / (grid | published).sum() > 0.99
     compared = run("compare", "tb.toml", *scan)
-    assert compared["relative_l2"] < 0.015 and 0.8 < compared["noise_ratio"] < 1.25
+    assert compared["relative_l2"] < 0.01 and 0.8 < compared["noise_ratio"] < 1.25
 
 
 @pytest.mark.slow
@@ -109,6 +126,16 @@ def test_the_real_cylinder_has_two_beads_at_their_distance(run, real_data, tmp_p
     beads, count = ndimage.label(model.labels == 2)
     first, second = np.array(ndimage.center_of_mass(beads > 0, beads, [1, 2])) * model.voxel_mm
     assert count == 2 and np.linalg.norm(first - second) == pytest.approx(20.1, abs=0.3)
+
+
+def test_the_real_cylinders_noise_is_fitted_in_order_and_refused_when_shuffled(
+    run, real_data, tmp_path
+):
+    views = open_scan(real_data / "cylinder").views
+    np.save(tmp_path / "s.npy", [views.read(n) for n in np.random.default_rng(0).permutation(360)])
+    in_order = run("calibrate", real_data / "cylinder", "--axis", "horizontal")
+    assert in_order["source"] == "the projections"
+    assert "do not follow" in run("calibrate", "s.npy", "--axis", "horizontal", fails=True)
 
 
 def test_the_real_tooth_has_its_axis_and_its_noise_from_the_projections(run, real_data, tmp_path):

@@ -10,12 +10,12 @@ import tifffile
 from scipy import ndimage
 
 from support.shapes import ball, centres_mm
+from xrayfeed.generator.io.volumes import read_volume
 from xrayfeed.generator.models import segmentation
 from xrayfeed.generator.models.builtin import builtin_model
 from xrayfeed.generator.models.measuring import measure
 from xrayfeed.generator.models.model import Material, ObjectModel, bounding_box
 from xrayfeed.generator.models.starter import starter_recipe
-from xrayfeed.generator.models.volumes import read_volume
 from xrayfeed.protocol.errors import InputError
 
 SHAPE, VOXEL_MM = (61, 70, 75), (0.6, 0.5, 0.5)
@@ -23,7 +23,7 @@ MATERIALS = (Material("clay", 0.037), Material("stone", 0.073))
 
 
 def segment(grey, voxel_mm, names=(), main_mu_per_mm=None, air=None, **options):
-    labelled = segmentation.segment(grey, names, has_air=air is not False, **options)
+    labelled = segmentation.segment(grey, names, air=air, **options)
     return measure(grey, labelled, voxel_mm, main_mu_per_mm, air)
 
 
@@ -156,6 +156,38 @@ def test_the_fill_around_a_round_field_of_view_is_no_material():
     assert rod.volumes_mm3() == pytest.approx([40 * np.pi * 40**2], rel=0.02)
 
 
+@pytest.mark.parametrize("speck", [(2, 2, 2), (1, 1, 5), (1, 6, 6)])
+@pytest.mark.parametrize(("mu_per_mm", "name"), [(0.06, "material2"), (0, "void")])
+def test_what_stands_far_out_of_the_noise_survives_the_median(speck, mu_per_mm, name):
+    grey = 0.02 * ball(SHAPE, VOXEL_MM, 15)
+    for corner in (20, 28, 36):
+        grey[corner:, 30:, 30:][tuple(map(slice, speck))] = mu_per_mm
+    model = segment(grey + np.random.default_rng(4).normal(0, 4e-4, SHAPE), VOXEL_MM)
+    assert model.materials[1] == (name, pytest.approx(mu_per_mm, abs=1e-3))
+    assert np.count_nonzero(model.labels == 2) == 3 * np.prod(speck)
+
+
+def test_a_loose_grain_in_a_cavity_is_kept():
+    grey = 0.02 * (ball(SHAPE, VOXEL_MM, 15) - ball(SHAPE, VOXEL_MM, 10))
+    grey[30:32, 30:32, 30:32] = 0.2
+    model = segment(grey + np.random.default_rng(4).normal(0, 4e-4, SHAPE), VOXEL_MM)
+    assert np.count_nonzero(model.labels == 2) == 8
+
+
+def test_a_negative_volume_is_asked_about(scan):
+    with pytest.raises(InputError, match="like a negative"):
+        segment(1000 - 1e4 * scan[0], VOXEL_MM, main_mu_per_mm=0.037)
+
+
+def test_a_unit_under_which_no_beam_passes_is_asked_about(scan):
+    labelled = segmentation.segment(per_cm := 10 * scan[0])
+    with pytest.raises(InputError, match=r"of a beam passes.*--unit 1/cm"):
+        measure(per_cm, labelled, VOXEL_MM)
+    for unit, factor in (("1/cm", 1), ("1/mm", 10), ("1/voxel", 20)):
+        main = measure(per_cm, labelled, VOXEL_MM, unit=unit).materials[0]
+        assert main.mu_per_mm == pytest.approx(0.037 * factor, rel=0.03)
+
+
 def test_every_way_of_saving_a_volume_reads_the_same(scan, tmp_path):
     grey = scan[0]
     tifffile.imwrite(tmp_path / "plain.tif", grey)
@@ -187,11 +219,11 @@ def test_every_way_of_saving_a_volume_reads_the_same(scan, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("rgb.tif", np.ones((5, 8, 8, 3), np.uint8), "in colour"),
+        ("rgb.tif", np.ones((5, 8, 8, 1), "u1") * np.uint8([1, 2, 3]), "in colour"),
         ("nan.tif", np.full((5, 8, 8), np.nan), "NaN"),
         ("text.tif", b"hello, world", "not a TIFF"),
         ("text.nii", b"hello, world", "cannot read"),
-        ("scan.raw", b"", "give a TIFF stack"),
+        ("scan.raw", b"", "give a TIFF, PNG.*--shape"),
     ],
 )
 def test_a_bad_volume_is_refused(tmp_path, name, content, message):

@@ -3,6 +3,8 @@ import pytest
 from scipy import ndimage
 
 from support.lines import belt, block, moments
+from xrayfeed.generator.ct.filters import gaussian_responses
+from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
@@ -112,3 +114,13 @@ def test_a_drifting_voltage_changes_spectrum_and_output_as_spekpy_says(recipe_of
 def test_a_scanner_that_cannot_be_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         TupleSource(load_recipe("demo", changes))
+
+
+@pytest.mark.parametrize("sigma", [0.1, 0.3, 0.69, 0.71, 2, 30])
+def test_every_blur_has_the_width_that_was_asked_for(sigma):
+    response = gaussian_responses(512, np.array([sigma]))[0]
+    for taps in (blur_weights(sigma), np.fft.irfft(response, norm="forward")[np.arange(-200, 201)]):
+        places = np.arange(len(taps)) - len(taps) // 2
+        assert (taps.sum(), np.sqrt(taps @ places**2)) == pytest.approx(
+            (1, sigma), rel=0.01, abs=0.01
+        )

@@ -185,7 +185,8 @@ def test_starved_and_clipped_readings_are_finite_and_counted(plate):
     dark = plate([LOW | {"photons": 10}], "Pb", detector={"dark_noise_count": 0})
     assert np.isfinite(dark["image"]).all() and (dark["starved_fraction"] == 1).all()
     bright = plate([LOW], "air", detector={"open_beam_share": 1.5})
-    assert (bright["image"] == 0).all() and (bright["clipped_fraction"] == 1).all()
+    # Some processors divide by a reciprocal, so that a number over itself is off in its last bit.
+    assert np.abs(bright["image"]).max() < 2e-7 and (bright["clipped_fraction"] == 1).all()
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import SimpleITK
 from scipy import ndimage
 
 from support.shapes import ball, centres_mm
+from xrayfeed.generator.io.volumes import WRITTEN, Raw, Volume, read_volume, write_volume
 from xrayfeed.generator.models.measuring import measure
 from xrayfeed.generator.models.model import ObjectModel
 from xrayfeed.generator.models.own_labels import own_labels
 from xrayfeed.generator.models.segmentation import segment
-from xrayfeed.generator.models.volumes import WRITTEN, Raw, Volume, read_volume, write_volume
 from xrayfeed.protocol.errors import InputError
 
 SHAPE = (64, 72, 80)
@@ -62,6 +62,35 @@ def test_medical_and_raw_files_read_the_same(tmp_path):
         read_volume(tmp_path / "v.vol", raw=Raw(SHAPE, "uint8"))
 
 
+@pytest.mark.parametrize("axes", ["RAS", "IRP", "PSL"])
+def test_a_volume_is_turned_as_its_header_says(tmp_path, axes):
+    SimpleITK.WriteImage(SimpleITK.DICOMOrient(placed(GREY), axes), tmp_path / "v.nii")
+    volume = read_volume(tmp_path / "v.nii")
+    assert np.array_equal(volume.grey, GREY) and volume.voxel_mm == pytest.approx((0.5, 0.3, 0.2))
+    assert volume.placement.origin_mm == pytest.approx((4, -7, 9), abs=1e-5)
+    # Labels with no header lie as the volume's file does.
+    stored = SimpleITK.GetArrayFromImage(SimpleITK.DICOMOrient(placed(LABELS), axes))
+    assert np.array_equal(own_labels(volume, Volume(stored, None), []).labels, LABELS)
+
+
+def test_a_tilted_gantrys_ball_is_a_ball(tmp_path):
+    cos, sin, (z, y, x) = np.cos(0.4), np.sin(0.4), centres_mm((48, 56, 56), 0.5)
+    writer = SimpleITK.ImageFileWriter()
+    writer.KeepOriginalImageUIDOn()
+    for n, inside in enumerate(x**2 + (y * cos) ** 2 + (z + y * sin) ** 2 < 10**2):
+        (plane := SimpleITK.GetImageFromArray(inside * np.int16(900))).SetSpacing((0.5, 0.5))
+        tags = {"0020|000e": "1.2", "0008|0060": "CT", "0020|0032": f"0\\0\\{n / 2}"}
+        for tag, value in (tags | {"0020|0037": f"1\\0\\0\\0\\{cos:.6f}\\{sin:.6f}"}).items():
+            plane.SetMetaData(tag, value)
+        writer.SetFileName(str(tmp_path / f"{n}.dcm"))
+        writer.Execute(plane)
+        (tmp_path / f"{n}.dcm").rename(tmp_path / f"IM{n}")
+    volume = read_volume(tmp_path)
+    places_mm = np.argwhere(volume.grey > 0) * volume.voxel_mm
+    # A ball's variance is a fifth of its radius squared, along any axis.
+    assert np.cov(places_mm.T) == pytest.approx(20 * np.eye(3), abs=0.4)
+
+
 def test_a_nrrd_files_unit_is_heeded(tmp_path):
     header = (
         "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2 2 2\nspacings: 50 50 100\nencoding: raw\n"
@@ -79,7 +108,7 @@ def test_a_dicom_series_with_a_gap_or_a_second_series_is_refused(tmp_path):
 
 @pytest.mark.parametrize("suffix", WRITTEN)
 def test_a_written_volume_reads_back(tmp_path, suffix):
-    write_volume(tmp_path / f"v{suffix}", GREY[:3].astype(np.float32), 0.148322)
+    write_volume(tmp_path / f"v{suffix}", GREY[:3].astype(np.float32), 0.148322, (-1, -2, -3))
     volume = read_volume(tmp_path / f"v{suffix}")
     assert np.array_equal(volume.grey, GREY[:3])
     assert volume.voxel_mm == (None if suffix == ".npy" else pytest.approx([0.148322] * 3))
@@ -88,7 +117,10 @@ def test_a_written_volume_reads_back(tmp_path, suffix):
 def test_labels_in_another_orientation_are_aligned_by_their_headers(tmp_path):
     SimpleITK.WriteImage(placed(GREY), tmp_path / "v.nii")
     SimpleITK.WriteImage(SimpleITK.DICOMOrient(placed(LABELS * 100), "IRP"), tmp_path / "l.nrrd")
-    volume, given = read_volume(tmp_path / "v.nii"), read_volume(tmp_path / "l.nrrd")
+    volume, given = (
+        read_volume(tmp_path / "v.nii"),
+        read_volume(tmp_path / "l.nrrd", as_stored=True),
+    )
     labelled = own_labels(volume, given, ["cheese", "glass"])
     assert given.grey.shape != SHAPE and np.array_equal(labelled.labels, LABELS)
     model = measure(volume.grey, labelled, volume.voxel_mm, 0.02)

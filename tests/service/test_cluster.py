@@ -84,7 +84,7 @@ def test_workers_share_a_nodes_gpu_and_never_fall_back_to_its_cpu(cluster):
 
     # Ray takes a node's word for its GPUs.
     cluster.add_node(**NODE, num_gpus=1)
-    with ClusterPool(cluster.address, 2, "auto", "tcp://127.0.0.1:0", None) as pool:
+    with ClusterPool(cluster.address, 2, "auto", "tcp://127.0.0.1:0", None, True) as pool:
 
         def settled():
             return [w for w in pool.roster().workers if w.errors or w.state == "serving"]

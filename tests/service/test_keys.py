@@ -127,3 +127,8 @@ def test_key_files_are_private_and_never_replaced(folder, tmp_path):
         with pytest.raises(InputError, match=message) as raised:
             read_key(tmp_path / "k")
         assert secret[:8] not in str(raised.value)
+
+
+def test_the_library_opens_no_pool_to_other_machines_without_a_key():
+    with pytest.raises(InputError, match=r"could use this pool.*--trusted-network"):
+        Pool(1, ["cpu"], "tcp://0.0.0.0:0")

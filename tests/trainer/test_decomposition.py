@@ -5,18 +5,21 @@ import pytest
 import torch
 
 from support.slices import SMALL_TOMOGRAMS
+from xrayfeed.generator.io.volumes import read_volume
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.layout import TEST_START
 from xrayfeed.protocol.schema.training import PAPER_BASELINE
+from xrayfeed.protocol.splits import TEST_START
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint
+from xrayfeed.trainer.decomposition import Decomposer
 from xrayfeed.trainer.evaluation import evaluate
 from xrayfeed.trainer.fixed import FixedSet
 from xrayfeed.trainer.networks import build_network
 from xrayfeed.trainer.optimizers import Muon
-from xrayfeed.trainer.prediction import check_plausible, decompose
+from xrayfeed.trainer.plausibility import check_plausible, check_same_slices
+from xrayfeed.trainer.prediction import decompose
 from xrayfeed.trainer.training import Run
 
 
@@ -130,7 +133,8 @@ def test_input_unlike_the_training_is_refused(trained):
             (image[[1, 0]], None, "in reverse"),
             (10 * image, None, "--scale"),
             (image + np.float32(0.001), None, "--offset"),
-            (image[[1, 1]], None, "materials and spectra"),
+            (image[[1, 1]], None, "the ratio of .* is 1 in the object.*materials and spectra"),
+            (np.array([image[0], np.roll(image[1], 1, 0)]), None, "lies .* pixels beside"),
             (0 * image, None, "empty"),
             (image, 10 * pixel_mm, "mm across, and training saw 10 to 50"),
         ]:
@@ -177,3 +181,42 @@ def test_muon_steps_equally_far_in_every_direction():
 def test_scoring_on_other_labels_is_refused(trained, recipe, changes, message):
     with pytest.raises(InputError, match=message):
         evaluate(trained[2], TupleStream(load_recipe(recipe, changes), workers=0), 1)
+
+
+def test_channels_that_do_not_lie_on_each_other_are_refused(trained):
+    stream, _, network = trained
+    low, high = next(stream.take(TEST_START, 1))["image"][0].numpy()
+    with pytest.raises(InputError, match="mirrored or turned"):
+        decompose(network, [low, high[::-1]])
+    totals = np.sqrt(np.maximum(1 - np.linspace(-1.2, 1.6, 40) ** 2, 0))
+    check_same_slices(np.array([totals, totals**1.1 / 2]))
+    for other, message in ((np.roll(totals, 3), "3 slices apart"), (totals[::-1], "opposite")):
+        with pytest.raises(InputError, match=message):
+            check_same_slices(np.array([totals, other / 2]))
+
+
+def test_what_lies_outside_the_scanned_circle_is_left_out(trained):
+    stream, _, network = trained
+    image = np.pad(next(stream.take(TEST_START, 1))["image"][0].numpy(), [(0, 0), (9, 9), (9, 9)])
+    along = np.linspace(-1, 1, image.shape[1])
+    corners = (np.hypot(along, along[:, None]) > 1.001) * image.max(axis=(1, 2), keepdims=True)
+    assert np.allclose(decompose(network, image + corners / 4)[0], decompose(network, image)[0])
+
+
+@pytest.mark.slow
+def test_a_real_photon_counting_slice_is_accepted(real_data):
+    solutions = [
+        {"name": name, "mass_fractions": {"water": 0.96, name: 0.04}, "density_g_cm3": 1.04}
+        for name in ("I", "Ba", "Gd")
+    ]
+    changes = {
+        "phantom": {"materials": ["water", *solutions], "size_mm": [15, 35]},
+        "spectra": [{"kvp": 70, "filters_mm": {"Al": 2}}],
+        "detector": {"bins_kev": [21, 26, 33, 37, 42, 47, 50, 57, 70]},
+    }
+    stream = TupleStream(load_recipe("demo-ct", changes), 64, workers=0)
+    (network := Decomposer(stream.recipe)).standardise_like([next(iter(stream))])
+    planes = read_volume(real_data / "photon-counting" / "slice.tif").grey
+    assert decompose(network, planes)[0].shape == (4, 345, 345)
+    with pytest.raises(InputError, match=r"the object reads .*--scale"):
+        decompose(network, 10 * planes)

@@ -30,13 +30,21 @@ def test_the_fit_recovers_a_known_curve():
 
 @pytest.mark.parametrize(("count", "slope"), [(500, 4), (100, 8)])
 @pytest.mark.slow
-def test_the_bound_covers_the_true_size_19_times_in_20(count, slope):
+def test_the_bound_covers_the_true_size_at_least_19_times_in_20(count, slope):
     rng, true_mm = np.random.default_rng(1), A50_MM * 9 ** (1 / slope)
     covered = np.mean(
         [fit_curve(*trials(rng, count, slope)).a90_95_mm >= true_mm for _ in range(300)]
     )
-    # 300 repeats have a standard error of 0.013.
-    assert covered == pytest.approx(0.95, abs=0.035)
+    # It is one end of a two-sided interval, so 39 times in 40 with many trials.
+    assert 0.94 < covered < 0.997
+
+
+@pytest.mark.parametrize(("example", "published"), [(3, 0.2106), (6, 132)])
+def test_the_bound_is_the_handbooks(real_data, example, published):
+    sizes, hits = np.loadtxt(
+        real_data / "pod" / f"example-{example}.csv", delimiter=",", skiprows=1
+    ).T
+    assert f"{fit_curve(sizes, hits).a90_95_mm:.3g}" == f"{published:.3g}"
 
 
 def test_no_size_is_claimed_outside_of_those_that_were_tried():

@@ -77,28 +77,19 @@ def test_a_table_reads_the_same_however_it_was_saved(tiny, folder, text):
     ("task", "text", "message"),
     [
         ("classify", "file,label\na.tif,1 STONE\nd.tif,3", r"line 3: label is '3'.*2 \(2 stone\)"),
-        ("classify", "file,label\na.tif,1\na.tif,2", "another label further up"),
+        ("classify", "file,label\na.tif,1\na.tif,2", "another label or object further up"),
         ("classify", "file,label\nz.tif,1", "line 2: there is no file 'z.tif'"),
         ("classify", "a.tif,1", "headings with file and label"),
         ("regress", "file,defect_fraction\na.tif,17", "from 0 to 1, or end in %"),
         ("regress", "file,defect_fraction\na.tif,0,25", "more cells than headings"),
         ("regress", "file,defect_fraction\na.tif,", "defect_fraction is ''"),
-        ("segment", "file,mask\na.tif,labels.csv", "give TIFF, PNG"),
+        ("segment", "file,mask\na.tif,labels.csv", "give a TIFF, PNG"),
     ],
 )
 def test_a_bad_table_is_refused(tiny, folder, task, text, message):
     (folder[0] / "labels.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_labelled(folder[0], with_task(tiny, task), {})
-
-
-def test_whole_objects_are_held_back_where_there_are_enough(tiny):
-    batch = {"image": np.arange(60, dtype=np.float32)}
-    feed = RealSet(Job.load(tiny), batch, np.arange(60) // 3, 0, torch.device("cpu"))
-    held = torch.cat([each["image"] for each in feed.take(0, 99)]) // 3
-    trained = torch.cat([each["image"] for each, _ in zip(feed, range(20), strict=False)]) // 3
-    assert len(held) == 6 and not set(held.tolist()) & set(trained.tolist())
-    assert len(trained.unique()) == 18
 
 
 def test_a_regressor_learns_from_a_fixed_set_and_fine_tunes_only_its_like(

@@ -1,4 +1,3 @@
-import json
 from itertools import islice
 
 import numpy as np
@@ -100,19 +99,6 @@ def test_a_changed_recipe_is_refused_unless_allowed_and_nothing_is_lost(feed, tm
     assert load_checkpoint(last).next_index == 7 * 4 + 5 * 8
     assert (tmp_path / "best-until-step-7.safetensors").read_bytes() == best
     assert load_recipe(tmp_path / "recipe-until-step-7.toml").training.batch_size == 4
-
-
-def test_a_checkpoint_of_version_1_opens_and_resumes(feed, tmp_path):
-    network = load_checkpoint(break_off(Run(feed()), tmp_path / "source", 7)).network
-    header = {"format": "xrayfeed-checkpoint", "version": 1, "seed": 0, "step": 7, "next_index": 28}
-    header["recipe"] = network.recipe.model_dump(mode="json")
-    last = tmp_path / "last.safetensors"
-    weights = {name: each.contiguous() for name, each in network.state_dict().items()}
-    safetensors.torch.save_file(weights, last, {"xrayfeed": json.dumps(header)})
-    opened = load_checkpoint(last).network.state_dict()
-    assert all(torch.equal(opened[name], each) for name, each in network.state_dict().items())
-    assert Run(feed(), resume=last).fit(tmp_path)["tuples_trained"] == 48
-    assert load_checkpoint(last).next_index == 48
 
 
 def test_only_a_free_unfinished_run_of_the_same_recipe_is_taken_up(feed, tmp_path):

@@ -92,6 +92,31 @@ def test_a_data_loader_repeats_no_tuple_within_or_across_epochs(tiny, workers, c
     assert len({*epochs[0], *epochs[1], *after}) == 24 + 24 + 6
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("loaders", [(2, 2), (2, 3), (0, 2)])
+def test_two_data_loaders_repeat_no_tuple(tiny, loaders):
+    stream = TupleStream(tiny, 2, workers=0)
+    pairs = islice(
+        zip(*(DataLoader(stream, None, num_workers=n) for n in loaders), strict=True), 30
+    )
+    seen = [index for pair in pairs for batch in pair for index in batch["index"].tolist()]
+    assert len(seen) == len(set(seen)) == 120
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("loaders", "stop"), [(0, 3), (2, 5), (4, 1), (4, 6)])
+def test_a_stateful_data_loader_resumes_at_the_very_next_batch(tiny, loaders, stop):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    first, second = (
+        StatefulDataLoader(TupleStream(tiny, 2, workers=0), None, num_workers=loaders)
+        for _ in range(2)
+    )
+    seen = joined(first, stop)["index"].tolist()
+    second.load_state_dict(first.state_dict())
+    assert seen + joined(second, 9)["index"].tolist() == list(range(2 * (stop + 9)))
+
+
 def test_two_iterators_repeat_no_tuple(tiny):
     stream = TupleStream(tiny, 1, workers=0)
     pairs = islice(zip(stream, stream, strict=True), 3)
@@ -185,6 +210,8 @@ def test_a_workers_complaint_reaches_the_trainer(tiny, service):
         ({"batch_size": 0}, InputError, "batch size must be from 1"),
         ({"seed": -1}, InputError, "seed must be from 0"),
         ({"start": 2**63}, InputError, "indices must be from 0"),
+        ({"split": "tests"}, InputError, "train, validation or test"),
+        ({"split": "test", "start": 2**62}, InputError, "no index of the test split"),
         ({"workers": -1}, InputError, "1 to 256 workers"),
         ({"workers": 1, "endpoints": ["localhost"]}, InputError, "not both"),
         ({"endpoints": []}, InputError, "endpoints is empty"),

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.layout import TEST_START, VALIDATION_START
+from xrayfeed.protocol.splits import TEST_START, VALIDATION_START
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.augmentation import Augmentation
 from xrayfeed.trainer.checkpoints import load_checkpoint

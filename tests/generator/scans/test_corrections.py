@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from support.scans import GIVEN, counts, depths, rig, truth, write_series
+from support.scans import BALLS, GIVEN, counts, depths, rig, truth, write_series
 from xrayfeed.generator.scans.calibration import calibrate_sample
 from xrayfeed.generator.scans.correction import read_depths, remove_rings
 from xrayfeed.generator.scans.hardening import fit_hardening
@@ -49,10 +49,12 @@ def test_the_axis_and_the_direction_are_found(scan_of, angles_deg, given, offset
     assert found.geometry.angles_deg == pytest.approx(angles_deg)
 
 
-def test_a_stated_axis_that_is_wrong_is_named(scan_of):
-    found = load_projections(scan_of(counts(PLAIN), axis_offset_pixels=3))
+def test_a_stated_axis_that_is_wrong_is_named_and_refused(scan_of):
+    found = load_projections(scan_of(counts(PLAIN), axis_offset_pixels=3, check=False))
     assert found.geometry.axis_offset_pixels == 3
     assert any("stated to be off by 3.00 pixels" in remark for remark in found.scan.remarks)
+    with pytest.raises(InputError, match="views do not agree"):
+        load_projections(scan_of(counts(PLAIN), axis_offset_pixels=3))
 
 
 def test_images_that_are_no_scan_are_refused(scan_of):
@@ -61,29 +63,36 @@ def test_images_that_are_no_scan_are_refused(scan_of):
         load_projections(scan_of(noise, values="log"))
 
 
-def with_view(images, number, value):
-    images = images.copy()
-    images[number] = value
-    return images
-
-
 @pytest.mark.parametrize(
-    ("images", "message"),
+    ("images", "given", "message"),
     [
-        (with_view(counts(PLAIN), 30, 5), r"\[30\] absorbs .* a lost frame"),
-        (with_view(counts(PLAIN), 9, 20000), r"\[9\] absorbs .* a flat"),
-        (counts(PLAIN.swapaxes(1, 2)), "Pass --axis horizontal"),
-        (counts(depths(rig(TURN), balls=[((0, 0, 0), 45, 0.02)])), "--open-beam-count"),
+        (counts(depths(rig(TURN), balls=[((0, 0, 0), 45, 0.02)])), {}, "--open-beam-count"),
+        (65535 - counts(PLAIN, 50000), {}, "seem inverted"),
+        (65535 - counts(PLAIN, 9000), {}, "seem inverted"),
+        (65535 - counts(PLAIN, 50000), {"open_beam_count": 50000}, "seem inverted"),
+        (-PLAIN, {}, "seem inverted|negative|--values"),
+        (counts(PLAIN, 50000).view("i2"), {}, "readings are negative"),
+        (counts(PLAIN).clip(0, 15000), {}, "saturated at 15000.*--open-beam-count"),
     ],
 )
-def test_views_that_would_give_a_wrong_volume_are_refused(scan_of, images, message):
+def test_readings_that_would_give_a_wrong_volume_are_refused(scan_of, images, given, message):
     with pytest.raises(InputError, match=message):
-        load_projections(scan_of(images))
+        read_depths(scan_of(images, **given))
 
 
-def test_saturation_and_a_wrong_span_are_named(scan_of):
-    remarks = load_projections(scan_of(counts(PLAIN).clip(0, 15000), span_deg=200)).scan.remarks
-    assert "are exactly 15000" in str(remarks) and "as in a full turn" in str(remarks)
+def test_a_saturated_scan_is_right_with_its_open_beam_and_a_noiseless_one_without(scan_of):
+    clipped = read_depths(scan_of(counts(PLAIN).clip(0, 17000), open_beam_count=20000)).images
+    assert np.abs(clipped - PLAIN).mean() < 0.01
+    noiseless = read_depths(scan_of((65535 * np.exp(-PLAIN)).round().astype("u2"))).images
+    assert np.abs(noiseless - PLAIN).max() < 1e-3
+
+
+def test_a_grain_on_the_axis_is_no_dead_pixel(scan_of):
+    grain = PLAIN / 4
+    grain[:, 20, 32] += 0.8
+    assert read_depths(scan_of(counts(grain))).images[:, 20, 32] == pytest.approx(
+        grain[:, 20, 32], abs=0.08
+    )
 
 
 def test_a_collimators_shadow_is_no_object(scan_of):
@@ -126,10 +135,27 @@ def test_cupping_is_corrected_only_where_there_is_some(scan_of, curve):
     projections = load_projections(scan_of(counts(curve(PLAIN))))
     expected, clear = truth(projections.geometry)
     body = clear & (expected == 0.04)
-    raw, corrected = (reconstruct(projections, "cpu", False, each)[body] for each in (False, True))
+    raw, corrected = (reconstruct(projections, "cpu", False, each)[body] for each in (False, None))
     assert corrected.std() / corrected.mean() < 0.03
     assert (raw.std() / raw.mean() > 0.05) == (curve is hardened) == (raw != corrected).any()
     assert corrected.mean() == pytest.approx(raw.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("rind_mm", [2.5, 4, 6])
+@pytest.mark.parametrize("others", [[], BALLS[1:]])
+def test_a_rind_is_not_taken_for_hardening(scan_of, rind_mm, others):
+    balls = [((1, 0, 0), 20, 0.06), ((1, 0, 0), 20 - rind_mm, -0.012), *others]
+    projections = load_projections(scan_of(counts(depths(rig(TURN), balls=balls)), check=False))
+    volume, (expected, clear) = reconstruct(projections, "cpu"), truth(projections.geometry, balls)
+    assert volume[clear & np.isclose(expected, 0.048)].mean() == pytest.approx(0.048, rel=0.03)
+    assert np.quantile(volume[np.isclose(expected, 0.06)], 0.75) == pytest.approx(0.06, rel=0.04)
+
+
+def test_noise_is_not_fitted_on_shuffled_views(scan_of):
+    raw = counts(PLAIN, 6400, 1.17)
+    assert calibrate_sample(scan_of(raw)).photons_per_count == pytest.approx(1.17, rel=0.1)
+    with pytest.raises(InputError, match="do not follow each other"):
+        calibrate_sample(scan_of(np.random.default_rng(0).permutation(raw)))
 
 
 def test_the_hardening_curve_is_recovered_past_outliers():

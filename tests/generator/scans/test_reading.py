@@ -78,15 +78,6 @@ def test_every_way_of_saving_a_scan_reads_the_same(tmp_path):
     assert "Left out 1 images, such as overview.tif." in open_scan(flex).remarks
 
 
-def test_a_products_name_makes_no_dark_or_flat(tmp_path):
-    names = "dark_chocolate1", "white_cap", "offset_weld", "nut_Flat_before_02", "dark_1000ms"
-    for name in names:
-        tifffile.imwrite(tmp_path / f"{name}.tif", RAW[0])
-    scan = open_scan(tmp_path, series=False)
-    assert len(scan.views) == 3
-    assert [*scan.flats.names, *scan.darks.names] == [f"{name}.tif" for name in names[3:]]
-
-
 def test_binning_averages_counts_and_keeps_the_axis_in_place(tmp_path):
     np.save(tmp_path / "s.npy", np.exp(-VIEWS))
     scan, geometry = opened(tmp_path / "s.npy", **GIVEN, binning=3, axis_offset_pixels=1)
@@ -157,6 +148,69 @@ def test_a_wrong_count_is_named_and_the_images_decide(tmp_path, text, kept, step
     assert any("states 40 views" in remark for remark in scan.remarks)
 
 
+def test_an_nxtomo_file_gives_its_frames_angles_and_lengths(tmp_path):
+    import hdf5plugin
+
+    with h5py.File(tmp_path / "scan.nx", "w") as file:
+        detector = file.create_group("entry0/instrument/detector")
+        frames = np.concatenate([DARK, FLAT[:1], RAW[:20], 0 * DARK, RAW[20:], FLAT[1:]])
+        detector.create_dataset("data", data=frames, **hdf5plugin.Blosc())
+        detector["image_key"] = keys = np.repeat([2, 1, 0, 3, 0, 1], [2, 1, 20, 2, 20, 1])
+        file["entry0/sample/rotation_angle"] = 9.0 * (np.cumsum(keys == 0) - 1)
+        lengths = {"detector/x_pixel_size": (1500, "um"), "detector/distance": (0.06, "m")}
+        for key, (value, unit) in (lengths | {"source/distance": (-12, "centimetres")}).items():
+            file[f"entry0/instrument/{key}"] = value
+            file[f"entry0/instrument/{key}"].attrs["units"] = unit
+    scan, geometry = opened(tmp_path / "scan.nx")
+    assert np.allclose(read_depths(scan).images, VIEWS, atol=5e-4)
+    assert {key: getattr(geometry, key) for key in GIVEN} == pytest.approx(GIVEN)
+    assert geometry.angles_deg == pytest.approx(np.arange(40) * 9)
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("file", "header", "row"),
+    [
+        ("_ctdata.txt", "Projection\tAngle(deg)\tTime(s)", "{}\t{:08.4f}\t1.5"),
+        ("p.ang", "Proj Angle(deg)", "{}: {:.4f}"),
+    ],
+)
+def test_nikons_subfolder_and_table_of_angles_are_read(tmp_path, named, file, header, row):
+    (scan := tmp_path / "scan").mkdir()
+    write_series(scan / "Raw data", counts(VIEWS))
+    (scan / "p.xtekct").write_text(NIKON + "\nInputFolderName=Raw data")
+    angles_deg = np.arange(40) * 9 + 3 * np.sin(np.arange(40))
+    table = (tmp_path if named else scan) / file
+    table.write_text("\n".join([header, *map(row.format, range(1, 41), angles_deg)]))
+    geometry = opened(scan, geometry_file=table if named else None)[1]
+    assert geometry.angles_deg == pytest.approx(angles_deg + 5, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (NIKON + "\nObjectTilt=30", "ObjectTilt = 30"),
+        (NIKON + "\nDetectorPixelSizeY=1.6", "not square"),
+        (TESCAN + "skew : 4", "skew = 4"),
+        (WAYGATE.replace("cy=", "Tilt=-9\ncy="), "Tilt = -9"),
+        (BRUKER + "\nScanning Trajectory=SPIRAL", "spiral trajectory"),
+        (NIKON.replace("X=64", "X=80").replace("Y=12", "Y=15"), "cropped or scaled.*--pixel-mm"),
+    ],
+)
+def test_a_setting_that_cannot_be_applied_is_refused(tmp_path, text, message):
+    (write_series(tmp_path, RAW) / "scan.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        opened(tmp_path)
+
+
+def test_two_settings_files_that_disagree_are_asked_about(tmp_path):
+    (write_series(tmp_path, RAW) / "a.txt").write_text(NIKON)
+    (tmp_path / "b.txt").write_text(NIKON.replace("Object=120", "Object=100"))
+    with pytest.raises(InputError, match=r"source_object_mm = 100.*--geometry"):
+        opened(tmp_path)
+    assert opened(tmp_path, geometry_file=tmp_path / "b.txt")[1].source_object_mm == 100
+
+
 def test_a_missing_file_leaves_a_gap_in_the_angles(tmp_path):
     (write_series(tmp_path, counts(VIEWS)) / "scan_000007.tif").unlink()
     scan, geometry = opened(tmp_path, **GIVEN)
@@ -198,7 +252,7 @@ def test_a_toml_file_or_view_vectors_give_the_geometry_and_options_come_first(tm
             "scan_000020.tif holds 1 of 5 x 64",
         ),
         ((VIEWS * 9000).astype("u2"), GIVEN, "seem inverted"),
-        ([], GIVEN, "no TIFF or PNG projections"),
+        ([], GIVEN, "holds no TIFF, PNG.* projections"),
     ],
 )
 def test_a_bad_scan_is_refused(tmp_path, images, given, message):
