@@ -81,14 +81,12 @@ def check_same_slices(totals: Array) -> None:
     if not most or np.ptp(first) < 0.1:
         return
     for other in totals[1:] / totals[1:].max(axis=1, keepdims=True):
-        ways = {
-            f"are {abs(lag)} slices apart": (other, lag) for lag in range(-most, most + 1) if lag
-        }
-        ways["run in opposite directions"] = other[::-1], 0
-        apart = {way: _lagged_difference(first, *how) for way, how in ways.items()}
-        best = min(apart, key=apart.__getitem__)
-        if apart[best] < _TELLING**2 * _lagged_difference(first, other, 0) - 1e-4:
-            raise InputError(f"the channels' volumes {best}; register them to each other")
+        ways = [(other, lag) for lag in range(-most, most + 1)] + [(other[::-1], 0)]
+        apart = [_lagged_difference(first, *way) for way in ways]
+        if min(apart) < _TELLING**2 * apart[most] - 1e-4:
+            lag = ways[np.argmin(apart)][1]
+            fault = f"are {abs(lag)} slices apart" if lag else "run in opposite directions"
+            raise InputError(f"the channels' volumes {fault}; register them to each other")
 
 
 def _lagged_difference(first: Array, second: Array, lag: int) -> float:

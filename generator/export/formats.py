@@ -204,9 +204,10 @@ class Yolo(_Pictures):
         # Whole runs of indices, since each holds every class once.
         classes = len(self._recipe.class_names)
         lists: dict[str, list[str]] = {"train": [], "val": []}
-        for entry in entries():
+        for number, entry in enumerate(entries()):
             is_held = split_of(entry["index"]) != "train"
-            is_held |= self.object_of(entry) // classes % _VALIDATION_EVERY == 1
+            number = self.object_of(entry) if self._recipe.deformation.volumes else number
+            is_held |= number // classes % _VALIDATION_EVERY == 1
             lists["val" if is_held else "train"].append(f"./{image_of(entry)}")
         for part, names in lists.items():
             write_bytes(folder / f"{part}.txt", _text(names))

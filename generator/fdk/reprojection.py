@@ -4,16 +4,23 @@ import math
 
 import numpy as np
 
-from xrayfeed.generator.jit import entry
+from xrayfeed.generator.fdk.voxels import blended
+from xrayfeed.generator.jit import entry, f32, i32, shared, u64
 from xrayfeed.generator.scans.geometry import Geometry
 from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.layout import Array
 
 
+@shared
+def _along_x(values: Array, at: int, share: float) -> float:
+    return blended(values[u64(at)], values[u64(at + 1)], share)
+
+
 @entry
-def _project_view(volume: Array, rig: Array, downs: Array, image: Array) -> None:
+def _project_view(values: Array, side: int, rig: Array, downs: Array, image: Array) -> None:
     """`rig` is a source, a detector's centre, u and v, in voxels. Beyond its ends, z goes on."""
-    last_z, middle = len(volume) - 2, (volume.shape[1] - 2) / 2
+    middle, plane = (side - 2) / 2, side * side
+    last_z = f32(len(values) // plane - 2)
     for row in range(len(downs)):
         for column in range(image.shape[1]):
             across, down = column - (image.shape[1] - 1) / 2, downs[row]
@@ -22,18 +29,20 @@ def _project_view(volume: Array, rig: Array, downs: Array, image: Array) -> None
             dz = rig[5] + across * rig[8] + down * rig[11] - rig[2]
             level = math.hypot(dx, dy)
             dx, dy, dz = dx / level, dy / level, dz / level
+            # To where the ray passes the axis, from which it steps a voxel at a time each way.
             along = -(rig[0] * dx + rig[1] * dy)
             x0, y0, z0 = rig[0] + along * dx, rig[1] + along * dy, rig[2] + along * dz
-            half, total = int(math.sqrt(max(middle**2 - x0**2 - y0**2, 0))), 0.0
+            half, total = int(math.sqrt(max(middle**2 - x0**2 - y0**2, 0))), f32(0)
             for step in range(-half, half + 1 if half else 0):
-                x, y = x0 + step * dx + middle, y0 + step * dy + middle
-                z = min(max(z0 + step * dz + last_z / 2, 0), last_z)
-                i, j, k = int(x), int(y), int(z)
-                for c in range(2):
-                    for b in range(2):
-                        left, right = volume[k + c, j + b, i], volume[k + c, j + b, i + 1]
-                        share = (z - k if c else 1 - z + k) * (y - j if b else 1 - y + j)
-                        total += share * (left + (right - left) * (x - i))
+                x = f32(x0 + middle) + f32(step) * f32(dx)
+                y = f32(y0 + middle) + f32(step) * f32(dy)
+                z = min(max(f32(z0 + last_z / 2) + f32(step) * f32(dz), f32(0)), last_z)
+                at = i32(z) * plane + i32(y) * side + i32(x)
+                x, y, z = x - f32(i32(x)), y - f32(i32(y)), z - f32(i32(z))
+                near = blended(_along_x(values, at, x), _along_x(values, at + side, x), y)
+                at += plane
+                far = blended(_along_x(values, at, x), _along_x(values, at + side, x), y)
+                total += blended(near, far, z)
             image[row, column] = total * math.sqrt(1 + dz * dz)
 
 
@@ -44,7 +53,7 @@ def reproject(volume: Array, geometry: Geometry, rows: Array) -> Array:
     images = np.empty((len(rigs), len(rows), geometry.columns), np.float32)
 
     def project(view: int) -> None:
-        _project_view(padded, rigs[view], downs, images[view])
+        _project_view(padded.ravel(), padded.shape[1], rigs[view], downs, images[view])
 
     for_each(project, len(rigs), "Checking the views", len(rigs))
     return images

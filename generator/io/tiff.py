@@ -32,7 +32,8 @@ def open_tiff(path: Path, colours: bool) -> Frames:
     first = tiff.pages.first
     if first.dtype is None or first.dtype.kind not in "buif":
         raise ValueError(f"it holds {first.dtype}, not grey values")
-    nesting, stored = pages.nesting, pages.read
+    nesting = pages.nesting
+    stored: Callable[[int], Array] = pages.read
     if first.samplesperpixel > 1 and first.axes.startswith("S") and not _is_grey(stored(0)):
         # A stack of three or four images is often marked as one picture in colour.
         planes, count = stored, first.samplesperpixel
@@ -145,7 +146,7 @@ def _as_shown(tiff: Any, colours: bool) -> Callable[[Array], Array]:
         )
         # In a TIFF file, a palette in colour only displays the values, as for labels.
         if colours or is_grey(palette):
-            return (palette if colours else palette[:, 0]).__getitem__
+            return lambda image: np.asarray((palette if colours else palette[:, 0])[image])
     elif imagej.get("cf") == 0 and "c1" in imagej:
         # ImageJ's straight-line calibration, by which it also stores signed numbers.
         return lambda image: np.float32(imagej["c0"]) + np.float32(imagej["c1"]) * image
@@ -165,7 +166,7 @@ def _voxel_mm(tiff: Any) -> Sides | None:
     else:
         imagej, (per_x, per_y) = tiff.imagej_metadata or {}, tiff.pages.first.resolution
         sizes = [abs(imagej.get("spacing", 0)), per_y and 1 / per_y, per_x and 1 / per_x]
-        units = [imagej.get(f"{axis}unit", imagej.get("unit")) for axis in "zyx"]
+        units = [imagej.get(f"{axis}unit", imagej.get("unit", "")) for axis in "zyx"]
     z_mm, y_mm, x_mm = (
         size * (unit_mm(unit) or 0) for size, unit in zip(sizes, units, strict=True)
     )

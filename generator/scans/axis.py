@@ -1,10 +1,11 @@
-"""Where the rotation axis lies, and which way it turns.
+"""Where the rotation axis lies, which way it turns, and how far.
 
 A scan measures lines twice, once from each end. The geometry is the one under which the two agree.
 """
 
 import math
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import ndimage, optimize
@@ -26,20 +27,23 @@ _TELLING = 0.988
 # Opposite rays that differ this much, against any two rays, have not been matched.
 _UNMATCHED = 0.5
 _HALF_STEP_PIXELS = 1.5
+_TRIED_SPANS_DEG, _SPAN_OFFSET_SHARE, _CLEARLY_BETTER = range(204, 400, 12), 0.06, 0.9
 
 
 class _Pairs:
     """Random rays whose opposites were measured too."""
 
-    def __init__(self, images: Array, geometry: Geometry, offset: float = 0) -> None:
+    def __init__(
+        self, images: Array, geometry: Geometry, offset: float = 0, rays: int = _RAYS
+    ) -> None:
         """Both lie on the detector, if the axis is about `offset` from its middle."""
         self._images, self.geometry, self._arc = images, geometry, geometry.arc()
         along_deg, rng = self._arc.along_deg, np.random.default_rng(0)
         self._slack_deg = _EXTRAPOLATED_STEPS * along_deg[-1] / len(along_deg)
         low_deg, high_deg = -self._slack_deg, along_deg[-1] + self._slack_deg
-        across = rng.uniform(-0.5, 0.5, 2 * _RAYS) * (geometry.columns - 2 * abs(offset))
+        across = rng.uniform(-0.5, 0.5, 2 * rays) * (geometry.columns - 2 * abs(offset))
         room_deg = high_deg - low_deg - self._to_opposite_deg(across)
-        across, room_deg = across[room_deg > 0][:_RAYS], room_deg[room_deg > 0][:_RAYS]
+        across, room_deg = across[room_deg > 0][:rays], room_deg[room_deg > 0][:rays]
         reach = min((geometry.rows - 1) / 2, _STEEPEST_SLOPE / (geometry.slope_per_pixel or 1e-9))
         middle = np.clip(geometry.beam_row_pixels, *np.multiply([-1, 1], geometry.rows / 2 - reach))
         self._across, self._up = across, middle + rng.uniform(-reach, reach, len(across))
@@ -123,6 +127,37 @@ def estimate_axis(images: Array, geometry: Geometry) -> Geometry | None:
         if found.fun < _TELLING * least and abs(found.x[1]) < 0.98 * most:
             offset, tilt_deg = found.x[0], found.x[1] * per_pixel_deg
     return replace(ways[way], axis_offset_pixels=float(offset), axis_tilt_deg=float(tilt_deg))
+
+
+def estimate_span(images: Array, geometry: Geometry) -> Geometry | None:
+    """The geometry with its angles stretched, if opposite rays then agree clearly better.
+
+    The axis moves with them, since a wrong offset partly makes up for wrong angles.
+    """
+    near, stated_deg = geometry.axis_offset_pixels, np.ptp(geometry.angles_deg)
+    reach = _SPAN_OFFSET_SHARE * geometry.columns
+
+    @cache
+    def fit(span_deg: float) -> tuple[float, float]:
+        pairs = _Pairs(images, geometry.stretched(span_deg / stated_deg), near, _COARSE_RAYS)
+        if pairs.count < _COARSE_RAYS // 2:
+            return 1, near
+        found = optimize.minimize_scalar(
+            lambda offset: _relative_difference(pairs.values(offset, geometry.axis_tilt_deg)),
+            bounds=(near - reach, near + reach),
+            options={"xatol": 0.1},
+        )
+        return found.fun, found.x
+
+    rough_deg, step_deg = min(_TRIED_SPANS_DEG, key=fit), _TRIED_SPANS_DEG.step
+    bounds = rough_deg - step_deg, rough_deg + step_deg
+    span_deg = optimize.minimize_scalar(
+        lambda deg: fit(deg)[0], bounds=bounds, options={"xatol": 0.2}
+    ).x
+    mismatch, offset = fit(span_deg)
+    if mismatch > _CLEARLY_BETTER * min(fit(stated_deg)[0], _UNMATCHED):
+        return None
+    return replace(geometry.stretched(span_deg / stated_deg), axis_offset_pixels=float(offset))
 
 
 def _best_offset(pairs: _Pairs, near: float, reach: float) -> tuple[float, float]:

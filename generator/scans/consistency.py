@@ -20,6 +20,8 @@ from xrayfeed.protocol.layout import Array
 _MOST_STEPS, _MOST_COLUMNS = 2**26, 200
 _VIEWS_PER_COLUMN = 2
 _REFINEMENTS = 2
+# In pixels. Finer detail is not sampled finely enough to agree.
+_LEAST_SIGMA = 2
 _BANDS, _BAND_ROWS = 6, 3
 # An object that leaves the images' sides gets this share of their width as room on each.
 _ROOM_SHARE, _DEEPEST_AIR = 0.25, 0.05
@@ -82,7 +84,7 @@ class SmallScan:
         return self._bands(reproject(volume, wide, self._rows)[..., seen])
 
     def misfit(self) -> Misfit:
-        again, sigma = self._explained(), max(1.5 * self._sigma, 1)
+        again, sigma = self._explained(), max(1.5 * self._sigma, _LEAST_SIGMA)
         # Rays that few photons pass are noisy, and count less.
         depths = ndimage.maximum_filter1d(np.minimum(self.measured, again), 5)
         edge = min(math.ceil(2 * sigma), depths.shape[2] // 4)
@@ -95,13 +97,11 @@ class SmallScan:
         shown, left = (
             np.square((each - np.median(each, axis=0)) * weights) for each in (shown, left)
         )
-        # The brightest pixels have the most noise, after weighting.
-        is_bright = (light := weights.mean(axis=0)) >= np.quantile(light, 0.8)
-        noise = min(np.median(np.median(each, axis=0)[is_bright]) for each in (shown, left))
-        noise /= _MEDIAN_OF_SQUARES
+        is_blank = still < _LEAST_SIGNAL * _noise(shown, weights)
+        noise = min(_noise(each, weights) for each in (shown, left))
         moving = np.median(shown.mean(axis=(1, 2))) + _STILL_SHARE * still + noise
         by_view = (left.mean(axis=(1, 2)) - noise) / (moving or 1)
-        return Misfit(float(np.median(by_view)), by_view, bool(still < _LEAST_SIGNAL * noise))
+        return Misfit(float(np.median(by_view)), by_view, bool(is_blank))
 
     def _cut_sides(self) -> list[bool]:
         depths = np.quantile(self.measured[..., [0, -1]], 0.9, axis=0).max(axis=0)
@@ -119,8 +119,16 @@ class SmallScan:
         motion, margin = np.square(moved).sum(axis=(0, 2)), max(rows // 10, _BAND_ROWS // 2)
         parts = np.array_split(np.arange(margin, rows - margin), min(_BANDS, rows // 4))
         middles = np.array([part[motion[part].argmax()] for part in parts])
-        return (middles[:, None] + np.arange(_BAND_ROWS) - _BAND_ROWS // 2).ravel()
+        return np.ravel(middles[:, None] + np.arange(_BAND_ROWS) - _BAND_ROWS // 2)
 
     def _bands(self, rows: Array) -> Array:
         size = _BAND_ROWS if self.images.shape[1] >= 4 * _BAND_ROWS else rows.shape[1]
         return np.asarray(rows.reshape(len(rows), -1, size, rows.shape[2]).mean(axis=2))
+
+
+def _noise(squares: Array, weights: Array) -> float:
+    """The variance of the brightest pixels, which have the most noise after weighting."""
+    light = weights.mean(axis=0)
+    variances = np.median(squares, axis=0)[light >= np.quantile(light, 0.7)] / _MEDIAN_OF_SQUARES
+    # The object passes through some of them.
+    return float(min(np.median(variances), 2 * np.quantile(variances, 0.15)))

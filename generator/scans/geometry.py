@@ -110,6 +110,10 @@ class Geometry:
     def as_full_fan(self) -> Self:
         return replace(self.padded(*self.missing_columns), is_half_fan=False)
 
+    def stretched(self, factor: float) -> Self:
+        first_deg = self.angles_deg[0]
+        return replace(self, angles_deg=first_deg + factor * (self.angles_deg - first_deg))
+
     def padded(self, left: int, right: int) -> Self:
         beam, shift = self.beam_column_pixels, (left - right) / 2
         return replace(

@@ -78,7 +78,7 @@ def _is_hardening(inwards: Array, before: Array, after: Array) -> bool:
     layers = np.digitize(inwards, np.linspace(inwards.min(), inwards.max(), _LAYERS + 1)[1:-1])
     counts = np.bincount(layers, minlength=_LAYERS)
     profiles = np.array([np.bincount(layers, each, _LAYERS) for each in (before, after)])
-    profiles /= counts.clip(1)
+    profiles = profiles / counts.clip(1)
 
     def share_left(first: int) -> float:
         weights = np.sqrt(counts[first:])

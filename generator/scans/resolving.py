@@ -11,7 +11,6 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
 _LEAST_VIEWS, _LEAST_COLUMNS, _LEAST_SPAN_DEG = 8, 8, 20
-_LEAST_WHOLE_SPAN_DEG = 170
 # A lean that moves the image's edge by less than this does no harm.
 _HARMLESS_PIXELS = 0.5
 
@@ -45,28 +44,6 @@ def stated_geometry(scan: Scan) -> tuple[Geometry, bool]:
         )
     binned = geometry.binned(max(scan.binning), *scan.upright_shape, scan.axis == "horizontal")
     return binned, has_axis
-
-
-def refuse_wrong_span(scan: Scan, geometry: Geometry) -> None:
-    """Stretched angles are those of a bent object, so only the scan's two ends give them away."""
-    arc, angles_deg = geometry.arc(), geometry.angles_deg
-    span_deg = arc.along_deg[-1] * (1 + 1 / len(angles_deg))
-    if span_deg < _LEAST_WHOLE_SPAN_DEG:
-        raise InputError(
-            f"{scan.path}: the views span {span_deg:.0f} degrees, and under half a turn would "
-            "smear the object; check --span-deg, or pass --no-check"
-        )
-    seam_deg = abs((angles_deg[-1] - angles_deg[0] + 180) % 360 - 180)
-    should_close = seam_deg < 1.5 * np.median(np.abs(np.diff(angles_deg)))
-    ending = _ending(scan) if should_close or seam_deg > _LEAST_SPAN_DEG else None
-    # Half a turn brings an object with two like sides back to its first view.
-    if ending == "open" if should_close else ending in ("joins", "repeats") and seam_deg < 170:
-        leads = "does not lead" if should_close else "leads"
-        raise InputError(
-            f"{scan.path}: the last view {leads} back to the first, but the angles put them "
-            f"{seam_deg:.3g} degrees apart; check the files' order and --span-deg, or pass "
-            "--no-check"
-        )
 
 
 def _from_vectors(scan: Scan, vectors: Array, rows: int, columns: int) -> Geometry:

@@ -37,9 +37,9 @@ class Sampler:
         self._taps = np.zeros((1, records.FILTERS, 2 * reach + 1), np.float32)
         self._taps[0, :NOISE_BLUR, 0], self._taps[0, NOISE_BLUR:, : len(weights)] = 1, weights
         self._blank["reach"][0, NOISE_BLUR:] = len(weights) // 2
-        tried, models = self._plans.copy(), len(self.library.bodies)
-        tried["model_counts"], tried["models"][..., :models] = models, range(models)
-        drawn, layouts = self._draw(tried, 0, 0, TRIAL_SCENES * models)
+        tried, count = self._plans.copy(), len(self.library.bodies)
+        tried["model_counts"], tried["models"][..., :count] = count, range(count)
+        drawn, layouts = self._draw(tried, 0, 0, TRIAL_SCENES * count)
         check_trial(recipe, self.library.bodies, drawn, layouts)
         self._beams, substances = self._make_beams()
         # (model, node, label - 1)

@@ -133,7 +133,7 @@ def test_input_unlike_the_training_is_refused(trained):
             (image[[1, 0]], None, "in reverse"),
             (10 * image, None, "--scale"),
             (image + np.float32(0.001), None, "--offset"),
-            (image[[1, 1]], None, "the ratio of .* is 1 in the object.*materials and spectra"),
+            (image[[1, 1]], None, "materials and spectra"),
             (np.array([image[0], np.roll(image[1], 1, 0)]), None, "lies .* pixels beside"),
             (0 * image, None, "empty"),
             (image, 10 * pixel_mm, "mm across, and training saw 10 to 50"),
@@ -181,6 +181,18 @@ def test_muon_steps_equally_far_in_every_direction():
 def test_scoring_on_other_labels_is_refused(trained, recipe, changes, message):
     with pytest.raises(InputError, match=message):
         evaluate(trained[2], TupleStream(load_recipe(recipe, changes), workers=0), 1)
+
+
+def test_a_refusal_names_the_ratio_if_each_channel_alone_is_usual(trained):
+    stream, _, network = trained
+    low, high = next(stream.take(TEST_START, 1))["image"][0].numpy()
+    least, most = network.levels.numpy()
+    planes = (
+        np.array([low, high])
+        / np.median([low[high > high.max() / 2], high[high > high.max() / 2]], 1)[:, None, None]
+    )
+    with pytest.raises(InputError, match=r"the ratio of 100 kVp to 300 kVp is"):
+        check_plausible(network, planes * np.float32([least[0], most[1]])[:, None, None])
 
 
 def test_channels_that_do_not_lie_on_each_other_are_refused(trained):

@@ -89,7 +89,7 @@ def test_too_few_objects_or_seen_ones_give_no_score_and_a_missing_class_is_refus
 
 
 def views(number, angles_deg):
-    body = (0, 0, 0), 14 + number, 0.04
+    body = (0, 0, 0), 14 - 4 * number, 0.04
     return counts(depths(rig(angles_deg), 24, 62, [body, BALLS[1]])[..., 16:47] / 3, seed=number)
 
 
@@ -99,7 +99,7 @@ def test_views_of_one_object_are_known_as_such(tiny, tmp_path, way):
     for number in range(3):
         angles_deg = np.arange(12) * 6.0 if way == "series" else RANDOM_ANGLES[number]
         folder = tmp_path / (f"part{number}" if way == "folders" else "")
-        write_series(folder, views(-4 * number, angles_deg), f"{number}_{{}}.tif")
+        write_series(folder, views(number, angles_deg), f"{number}_{{}}.tif")
         paths = sorted(folder.glob(f"{number}_*"))
         rows += [f"{p.relative_to(tmp_path)},0,{str(number) * (way == 'column')}" for p in paths]
     recipe, found = load_recipe(tiny, {"training.task": "classify"}), []

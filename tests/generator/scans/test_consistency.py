@@ -52,8 +52,12 @@ WRONG = {
     "a tilted axis": (laminography(25), {}, "do not agree"),
     "two turns": (np.r_[PLAIN[::2], PLAIN[::2]], {}, "do not agree"),
     "a horizontal axis": (PLAIN.swapaxes(1, 2), {}, "--axis horizontal"),
-    "a turn called 200 degrees": (PLAIN, {"span_deg": 200}, "leads back to the first"),
-    "300 degrees called a turn": (PLAIN[:60], {"span_deg": 360}, "does not lead back"),
+    "a turn called 200 degrees": (
+        PLAIN,
+        {"span_deg": 200},
+        "last view lies 35. degrees from the first, and not 197",
+    ),
+    "300 degrees called a turn": (PLAIN[:60], {"span_deg": 360}, "last view lies 29. degrees"),
     "a third of a turn": (PLAIN[:24], {"step_deg": 5}, "under half a turn"),
     "shuffled, and wider than the detector": (
         depths(rig(RANDOM.permutation(TURN)), balls=WIDE),
@@ -84,7 +88,9 @@ AWKWARD = {
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_scans_that_are_right_pass(load, name):
     images, given = AWKWARD[name]
-    assert abs(load(images, **given).geometry.axis_offset_pixels) < 0.3
+    geometry = load(images, **given).geometry
+    assert abs(geometry.axis_offset_pixels) < 0.3
+    assert abs(geometry.angles_deg[1]) == pytest.approx(given.get("step_deg", 360 / len(images)))
 
 
 def test_a_model_needs_the_whole_width_of_its_object(load):
