@@ -124,7 +124,7 @@ def _draw(
 def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
     if "verdict" in rows[0]:
         rejected = sum(row["verdict"] == "reject" for row in rows)
-        yield f"{rejected:,} of {len(rows):,} images are rejected, and the others pass."
+        yield f"Rejected {rejected:,} of {len(rows):,} images."
     if "defect_fraction" in rows[0]:
         fractions = [row["defect_fraction"] for row in rows]
         yield (

@@ -61,10 +61,10 @@ def check_plausible(network: Decomposer, planes: Array, pixel_mm: float | None =
     bright = np.quantile(planes[-1][planes[-1] >= peak / 8], 0.9)
     levels = np.median(planes[:, planes[-1] >= bright / 2], axis=1)
     _check_order(network, levels)
-    _check_air(network, planes, is_air, levels)
     box = network.object_box(torch.from_numpy(planes).to(network.mean.device))
     extent = max((end - first for first, end in box), default=max(planes.shape[1:]))
     _check_alignment(network, planes, max(extent / float(network.extents.mean()), 1))
+    _check_air(network, planes, is_air, levels)
     _check_levels(network, levels)
     least_mm, most_mm = network.recipe.phantom.size_mm
     if pixel_mm and not _within(size_mm := pixel_mm * extent, least_mm, most_mm, _LEVEL_SLACK):
@@ -121,9 +121,9 @@ def _check_order(network: Decomposer, levels: Array) -> None:
 def _check_air(network: Decomposer, planes: Array, is_air: Array, levels: Array) -> None:
     # In shares of the object's value, so that a wrong unit is not taken for an offset.
     least, most = network.air_levels.cpu().numpy() / network.mean.cpu().numpy()
-    smooth = np.array([ndimage.median_filter(plane[is_air], 5) for plane in planes])
-    # Streaks make real air uneven, and an offset moves nearly all of it.
-    low, air, high = np.quantile(smooth, [0.25, 0.5, 0.75], axis=1)
+    # Inside the circle, the object's streaks make the air uneven, so most of it must miss 0.
+    spread = 0 if is_air[0, 0] else 0.25
+    low, air, high = np.quantile(planes[:, is_air], [0.5 - spread, 0.5, 0.5 + spread], axis=1)
     if ((low / abs(levels) > most + _AIR_SLACK) | (high / abs(levels) < least - _AIR_SLACK)).any():
         raise InputError(
             f"the air at the slice's edge reads {' and '.join(f'{each:.3g}' for each in air)}, and "
@@ -164,7 +164,8 @@ def _check_alignment(network: Decomposer, planes: Array, step: float) -> None:
         shift = phase_cross_correlation(edges[0], other, upsample_factor=10, normalization=None)[0]
         turned = [other[::-1], other[:, ::-1], other[::-1, ::-1]]
         turned += [each.T for each in (other, *turned)] if other.shape == other.T.shape else []
-        own, *others = (np.square(each - edges[0]).sum() for each in (other, *turned))
+        moved = ndimage.shift(other, shift, order=1)
+        own, *others = (np.square(each - edges[0]).sum() for each in (moved, *turned))
         if min(others) < _TELLING * own - 0.01:
             raise InputError(f"{name} is mirrored or turned against {names[0]}; save both alike")
         if (pixels := every * math.hypot(*shift)) > step * (trained + _SHIFT_SLACK_PIXELS):

@@ -17,6 +17,7 @@ _RAYS, _COARSE_RAYS = 24_000, 2_000
 # In shares of the detector's width.
 _COARSE_STEP, _FARTHEST_OFFSET, _FARTHEST_SHORT_OFFSET = 0.00375, 0.45, 0.3
 _FAINTEST = 1e-4
+_ALL = slice(None)
 _LEAST_TILTED_ROWS, _MOST_TILT_DEG = 16, 5
 # Further from the plane of the source, opposite rays are not on one line.
 _STEEPEST_SLOPE = 0.1
@@ -50,9 +51,11 @@ class _Pairs:
         self._at_deg = low_deg + rng.random(len(across)) * room_deg
         self.count = len(across)
 
-    def values(self, offset: float, tilt_deg: float, aside: float = 0, most: int = _RAYS) -> Array:
+    def values(
+        self, offset: float, tilt_deg: float, aside: float = 0, some: Array | slice = _ALL
+    ) -> Array:
         """(2, ray): each ray moved `aside`, and its opposite."""
-        across, up, at_deg = self._across[:most] + aside, self._up[:most], self._at_deg[:most]
+        across, up, at_deg = self._across[some] + aside, self._up[some], self._at_deg[some]
         opposite_deg = at_deg + self._to_opposite_deg(across)
         across, tilt = np.array([across, -across]), math.radians(tilt_deg)
         column = offset + across * math.cos(tilt) + up * math.sin(tilt)
@@ -61,9 +64,8 @@ class _Pairs:
 
     def rough_mismatch(self, offset: float) -> float:
         """Of some of the pairs that lie on the detector."""
-        overlap = self.geometry.columns / 2 - abs(offset)
-        most = round(_COARSE_RAYS * self.geometry.columns / 2 / overlap)
-        pairs = self.values(offset, 0, most=most)[:, np.abs(self._across[:most]) < overlap]
+        overlaps = np.abs(self._across) < self.geometry.columns / 2 - abs(offset)
+        pairs = self.values(offset, 0, some=np.flatnonzero(overlaps)[:_COARSE_RAYS])
         # Air alone matches itself about any axis.
         return _relative_difference(pairs) if pairs.size and pairs.std() > _FAINTEST else 1
 
@@ -102,7 +104,8 @@ def estimate_axis(images: Array, geometry: Geometry) -> Geometry | None:
         return None
     # Only a full turn can make up for an axis near the detector's side.
     reach = _FARTHEST_OFFSET if geometry.arc().is_full else _FARTHEST_SHORT_OFFSET
-    offsets = np.linspace(-reach, reach, 1 + 2 * round(reach / _COARSE_STEP)) * geometry.columns
+    steps = round(reach / max(_COARSE_STEP, 1 / geometry.columns))
+    offsets = np.linspace(-reach, reach, 1 + 2 * steps) * geometry.columns
     coarse = list(map(whole.rough_mismatch, offsets))
     if min(coarse) > _UNMATCHED or not np.ptp(coarse):
         return None

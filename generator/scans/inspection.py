@@ -55,11 +55,9 @@ class Exposure:
                 "or --level-air if its edges show air"
             )
         # Whoever names the values has looked at them.
-        if not self.settings.values and (excess := brightest_excess(depths)) > BRIGHTER_THAN_AIR:
-            raise InputError(
-                f"{name} is in part {np.expm1(min(excess, 9)):.0%} brighter than the open beam. "
-                f"{way}"
-            )
+        excess = 0 if self.settings.values else brightest_excess(depths, not (self.flats or is_log))
+        if excess > BRIGHTER_THAN_AIR:
+            raise InputError(f"{name} is in part brighter than the open beam. {way}")
         return np.asarray(depths)
 
     def _transmissions(self, image: Array, name: str) -> Array:

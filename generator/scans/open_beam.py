@@ -47,10 +47,14 @@ def air_plane(depths: Array) -> Array | None:
     return np.asarray(level + per_row * down[:, None] + per_column * across)
 
 
-def brightest_excess(depths: Array) -> float:
-    """By how much the brightest region lies below 0, beyond the noise."""
+def brightest_excess(depths: Array, has_pattern: bool) -> float:
+    """By how much the brightest region lies below 0, beyond the noise.
+
+    A detector's own pattern, which only flats take out, is faint against a product.
+    """
     small = coarse(depths)
-    return -float(np.quantile(small, 0.01)) - 3 * robust_spread(np.diff(small))
+    least, most = np.quantile(small, [0.01, 0.99])
+    return float(-least - 3 * robust_spread(np.diff(small)) - has_pattern * max(most, 0) / 2)
 
 
 def _rim(stack: Array, inset: int, width: int) -> Array:

@@ -83,8 +83,10 @@ def fractions(data: Path, output: Path, seeds: int, steps: int) -> None:
         generated = trained("generated", seed, "--workers", 0)
         for number, disc in enumerate(tested):
             others = table(f"without-{disc}", [each for each in VOID_FRACTIONS if each != disc])
-            for kind, run in enumerate((generated, trained(others.stem, seed, "--real", others))):
-                score = xrayfeed("evaluate", run, table(disc, [disc]))
+            for kind, run in enumerate(
+                (generated, trained(others.stem, seed, "--real", others, "--level-air"))
+            ):
+                score = xrayfeed("evaluate", run, table(disc, [disc]), "--level-air")
                 errors[kind, number, seed] = score["mean_absolute_error"]
     print(f"Void fraction from single real views: mean error and its spread over {seeds} seeds")
     print("disc         generated from ta   real views of the others")
