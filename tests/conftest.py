@@ -20,7 +20,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # An offline GPU machine may lack these, which are large.
-LEFT_OUT = [name for name in ("spekpy", "SimpleITK", "ray", "astra") if not find_spec(name)]
+LARGE = "spekpy", "SimpleITK", "ray", "astra", "imagecodecs", "hdf5plugin", "torchdata"
+LEFT_OUT = [name for name in LARGE if not find_spec(name)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 

@@ -192,7 +192,7 @@ def _white(source: TupleSource, seed: int) -> float:
 def _check_room(folder: Path, least_bytes: int) -> None:
     if least_bytes > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"that many tuples take over {least_bytes / 1e9:,.0f} GB, and {free / 1e9:,.1f} GB are "
+            f"that many tuples take over {least_bytes / 1e9:.3g} GB, and {free / 1e9:.3g} GB are "
             f"free in {folder}; ask for fewer"
         )
 

@@ -1,8 +1,11 @@
 """Reconstructed volumes: a file's or a folder's images, as one array."""
 
+import gzip
+import io
 import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ from xrayfeed.generator.io import medical, tiff
 from xrayfeed.generator.io.frames import Frames, Placement, Sides, reading
 from xrayfeed.generator.io.images import FORMATS, image_files, is_image, open_file, open_frames
 from xrayfeed.generator.io.placing import upright, without_shear
-from xrayfeed.generator.io.series import places_in_series, series_name
+from xrayfeed.generator.io.series import places_in_series, series_name, without_previews
 from xrayfeed.generator.models.model import check_shape
 from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
@@ -110,6 +113,17 @@ def write_volume(path: Path, grey: Array, voxel_mm: float | None, origin_mm: Sid
                 SimpleITK.WriteImage(image, draft)
             except RuntimeError as error:
                 raise OSError(str(error).strip().rpartition("\n")[2]) from None
+            # ITK does not notice if a NIfTI file is cut short.
+            if _stored_bytes(draft) < grey.nbytes:
+                raise OSError("it came out too short")
+
+
+def _stored_bytes(path: Path) -> int:
+    if path.suffix.lower() != ".gz":
+        return path.stat().st_size
+    with suppress(EOFError), gzip.open(path) as file:
+        return file.seek(0, io.SEEK_END)
+    return 0
 
 
 def _open(path: Path, raw: Raw | None) -> Frames:
@@ -126,7 +140,7 @@ def _open(path: Path, raw: Raw | None) -> Frames:
         raise ValueError("it holds no slices")
     if 2 * sum(map(medical.is_dicom, files)) > len(files):
         return medical.open_dicom_series(path)
-    return open_frames(_slices(files))
+    return open_frames(_slices(without_previews(files)))
 
 
 def _slices(files: list[Path]) -> list[Path]:

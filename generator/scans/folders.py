@@ -9,8 +9,8 @@ from typing import NamedTuple
 from natsort import natsorted
 
 from xrayfeed.generator.io.images import image_files, is_image
-from xrayfeed.generator.io.series import series_name
-from xrayfeed.generator.scans.references import Kind, confirmed, named_kind
+from xrayfeed.generator.io.series import series_name, without_previews
+from xrayfeed.generator.scans.references import confirmed, named_kind
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.schema.scans import ScanSettings
 
@@ -48,18 +48,9 @@ def sort_folder(
         if _VIEWS.search(path.name.lower()) and not named_kind(path.name)
         for file in listed(path)
     ]
-    counts = Counter(map(series_name, files))
-    named: dict[Path, Kind] = {
-        path: kind
-        for path in files
-        if (kind := named_kind(path.stem))
-        and not (
-            one_series
-            and counts[series_name(path)]
-            == max(counts.values())
-            > max(_MOST_REFERENCES, len(inside))
-        )
-    }
+    named = {path: kind for path in files if (kind := named_kind(path.stem))}
+    if one_series and len(largest := _largest_series(files)) > max(_MOST_REFERENCES, len(inside)):
+        named = {p: kind for p, kind in named.items() if series_name(p) != series_name(largest[0])}
     named |= {
         file: kind for path in inner if (kind := named_kind(path.name)) for file in listed(path)
     }
@@ -74,10 +65,14 @@ def sort_folder(
         return Sorted(inside, darks, flats, rest + left)
     views = rest
     if one_series:
-        views = [path for path in rest if path.name.startswith(prefix)] or rest
-        series = Counter(map(series_name, views)).most_common(1)
-        views = [path for path in views if series_name(path) == series[0][0]]
+        views = _largest_series([path for path in rest if path.name.startswith(prefix)] or rest)
     return Sorted(views, darks, flats, [*natsorted(set(rest) - set(views)), *inside, *left])
+
+
+def _largest_series(files: list[Path]) -> list[Path]:
+    files = without_previews(files)
+    most = [name for name, _ in Counter(map(series_name, files)).most_common(1)]
+    return [path for path in files if series_name(path) in most]
 
 
 def matching(pattern: str) -> list[Path]:

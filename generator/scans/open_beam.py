@@ -7,7 +7,7 @@ from xrayfeed.generator.scans.statistics import robust_spread
 from xrayfeed.generator.scans.values import coarse
 from xrayfeed.protocol.layout import Array
 
-_RIM_SHARE = 0.04
+_RIM_SHARE = 0.02
 _FIRST_AIR_SHARE, _LEAST_AIR_SHARE = 0.3, 0.2
 _LEAST_BAND, _FITS = 0.01, 5
 # It keeps the plane level along an axis on which the air lies to one side only.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -77,12 +78,16 @@ def confirmed(
     """
     if not named:
         return {}
-    products = [_Look(path) for path in others[:: -(-len(others) // _SAMPLED_FILES) or 1]]
+    products = []
+    for path in others[:: -(-len(others) // _SAMPLED_FILES) or 1]:
+        # A photograph beside the images does no harm unless it is asked for.
+        with suppress(InputError):
+            products.append(_Look(path))
     looks = {path: _Look(path) for path in named}
     if (shown := products or list(looks.values())) and all(look.is_log for look in shown):
         return {}
     open_beam = max(look.level for look in (*products, *looks.values()))
-    usual = float(np.median([look.depth for look in products])) if products else 0
+    like_a_product = _LIKE_A_PRODUCT * float(np.median([look.depth for look in products] or 0))
     found = {}
     for path, kind in named.items():
         look, is_sure = looks[path], bool(_SURE_FLAT.search(path.stem.lower()))
@@ -90,14 +95,12 @@ def confirmed(
             is_dim = look.level < _BRIGHTEST_DARK * open_beam
             is_it = is_dim and look.shadow < _NO_SHADOW * open_beam + look.level / 2 * is_scan
             is_product = not is_dim or look.depth > _CLEAR_SHADOW
+        elif is_scan and products:
+            # A scan's views are known, and would not agree with each other under a wrong flat.
+            is_it, is_product = is_sure or look.depth < max(_NO_SHADOW, like_a_product), False
         else:
-            # A scan's views must agree with each other, which they would not under a wrong flat.
-            is_it = look.depth < _NO_SHADOW or (
-                is_sure and (is_scan or look.depth < _LIKE_A_PRODUCT * usual)
-            )
-            is_product = not is_sure and look.depth > min(
-                _CLEAR_SHADOW, _LIKE_A_PRODUCT * usual or is_scan
-            )
+            is_it = look.depth < max(_NO_SHADOW, is_sure * like_a_product) or (is_sure and is_scan)
+            is_product = not is_sure and look.depth > min(_CLEAR_SHADOW, like_a_product)
         if is_it:
             found[path] = kind
         elif not (is_product or kind in given):

@@ -121,7 +121,7 @@ def test_a_users_own_recipe_is_not_taken_for_a_killed_trainers(run, recipe, tmp_
     assert "has no last.safetensors" in run(*TRAIN, "--resume", fails=True)
 
 
-@pytest.mark.parametrize("name", ["v.tif", "v.npy", "v.nrrd"])
+@pytest.mark.parametrize("name", ["v.tif", "v.npy", "v.nrrd", "v.nii", "v.nii.gz"])
 def test_a_write_that_finds_no_room_names_its_file(tmp_path, name):
     limits, handler = (
         resource.getrlimit(resource.RLIMIT_FSIZE),
@@ -130,7 +130,12 @@ def test_a_write_that_finds_no_room_names_its_file(tmp_path, name):
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
         with pytest.raises(OSError, match=f"cannot write.*{tmp_path / name}") as raised:
-            write_volume(tmp_path / name, np.ones((80, 80, 80), np.float32), 1, (0, 0, 0))
+            write_volume(
+                tmp_path / name,
+                np.random.default_rng(0).random((80, 80, 80), np.float32),
+                1,
+                (0, 0, 0),
+            )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)

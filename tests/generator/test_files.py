@@ -154,6 +154,13 @@ def test_brukers_slices_are_read_without_their_preview(run, tmp_path):
         read_volume(folder)
 
 
+def test_a_picture_beside_each_slice_is_left_out(tmp_path):
+    for z in range(5):
+        tiff(DEEP)(tmp_path / f"s{z}.tif")
+        pillow(SHALLOW)(tmp_path / f"s{z}.jpg")
+    assert np.array_equal(read_volume(tmp_path).grey, [DEEP] * 5)
+
+
 MARKED = np.pad(np.ones((7, 8), np.uint8), [(20, 37), (30, 26)])
 VIRIDIS = np.array([[68, 1, 84, 255], [253, 231, 37, 255]], np.uint8)
 PAINTED = {

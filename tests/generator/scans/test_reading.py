@@ -46,7 +46,7 @@ def opened(path, **given):
 def test_every_way_of_saving_a_scan_reads_the_same(tmp_path):
     flex = write_series(tmp_path / "flex", RAW)
     write_series(write_series(flex, DARK, "di{:06}.tif"), FLAT, "io{:06}.tif")
-    tifffile.imwrite(flex / "overview.tif", np.ones((3, 3), "u1"))
+    Image.new("RGB", (3, 3), "red").save(flex / "overview.tif")
     nested = tmp_path / "nested"
     nested.mkdir()
     for name, images in {"Projections": RAW, "Darks": DARK, "flat fields": FLAT}.items():
