@@ -1,6 +1,7 @@
 import fcntl
 import json
 import os
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,6 +31,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.gpu)
+    # Files with many slow tests go first, so that no process is left alone with one at the end.
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
 
 
 def skipped_for_a_missing_package(report, path):

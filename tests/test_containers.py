@@ -180,7 +180,7 @@ def test_training_is_the_same_while_containers_come_go_crash_and_are_cut_off(
     assert not inspect(generator)["HostConfig"]["PortBindings"]
     facts = "import importlib.util as u, os; print(os.getuid() > 0, u.find_spec('torch'))"
     assert inside(generator, "python", "-c", facts) == b"True None\n"
-    assert b".nbi" in inside(generator, "find", "/cache")
+    assert b"/kernels-" in inside(generator, "find", "/cache")
     scrape = "import urllib.request as r; print(r.urlopen('http://generator:9555').read())"
     assert b"xrayfeed_worker_tuples_total" in inside(
         trainer, "env", "no_proxy=*", "python", "-c", scrape
