@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from xrayfeed.generator import source
-from xrayfeed.generator.cache import cache_folder
-from xrayfeed.generator.devices import USE_THE_CPU, survey
+from xrayfeed.generator.compute.cache import cache_folder
+from xrayfeed.generator.compute.devices import USE_THE_CPU, survey
 from xrayfeed.generator.models.model import Material, ObjectModel, Texture
 from xrayfeed.generator.versions import GPU_LIBRARIES, code_digest, versions
 from xrayfeed.protocol.comparison import difference, relative_difference
 from xrayfeed.protocol.errors import DeviceError
-from xrayfeed.protocol.job import Job, sha256
-from xrayfeed.protocol.loading import parse_recipe
-from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.schema.radiographs import RadiographRecipe
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.job import Job, sha256
+from xrayfeed.protocol.recipes.loading import parse_recipe
+from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
 _TUPLES = 4
 # Lines need no SpekPy, which takes seconds.

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from xrayfeed.generator.devices import choose_devices, describe, gpu_index
-from xrayfeed.generator.jit import core_count
-from xrayfeed.generator.rendering import Renderer, Wait, nothing_to_wait_for
+from xrayfeed.generator.compute.devices import choose_devices, describe, gpu_index
+from xrayfeed.generator.compute.jit import core_count
+from xrayfeed.generator.compute.rendering import Renderer, Wait, nothing_to_wait_for
 from xrayfeed.protocol.errors import DeviceError, InputError, OutOfMemoryError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import (
     MAX_BATCH_TUPLES,
     Array,
@@ -21,11 +20,12 @@ from xrayfeed.protocol.layout import (
     layout,
     rows_of,
 )
-from xrayfeed.protocol.loading import RecipeLike
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.loading import RecipeLike
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
 if TYPE_CHECKING:
-    from xrayfeed.generator.kernels.gpu_renderer import GpuRenderer
+    from xrayfeed.generator.compute.gpu_renderer import GpuRenderer
 
 # Another program may have freed its memory by then.
 _TRY_MORE_AFTER_S = 600.0
@@ -42,10 +42,10 @@ def prepare(job: Job, gpu: int | None, threads: int) -> tuple[Sampler, Renderer,
     """And the size of the models in bytes."""
     # Each kind takes time to import.
     if isinstance(job.recipe, TomogramRecipe):
-        from xrayfeed.generator import tomograms
+        from xrayfeed.generator.tomograms import preparation as tomograms
 
         return *tomograms.prepare(job.recipe, gpu, threads), 0
-    from xrayfeed.generator import radiographs
+    from xrayfeed.generator.radiographs import preparation as radiographs
 
     sampler, renderer = radiographs.prepare(job.recipe, job.model_files, gpu, threads)
     return sampler, renderer, sampler.library.voxels.nbytes
@@ -108,7 +108,7 @@ class TupleSource:
         """Queue the same on a CUDA stream, into GPU arrays shaped as the recipe's `layout` says."""
         check_range(self.recipe, seed, start, count)
         renderer = self.gpu_renderer
-        from xrayfeed.generator.kernels.cuda import DeviceArray
+        from xrayfeed.generator.compute.cuda import DeviceArray
 
         arrays = {name: DeviceArray.of(each) for name, each in outputs.items()}
         fields = layout(self.recipe).items()

@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from xrayfeed.protocol.layout import Array, Batch, layout
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.recipe import Recipe
 
 _MOST_IDLE_BLOCKS = 4
 # The C library reuses smaller ones itself.

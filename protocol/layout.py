@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
 Array = NDArray[Any]
 Batch = dict[str, Array]

@@ -20,8 +20,8 @@ from bench import astra_pipeline, floors, interfaces, projectors, scans, trainin
 from bench.cases import cases
 from bench.meters import XRAYFEED, Row, apart, machine
 
-from xrayfeed.protocol.files import write_bytes
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.support.files import write_bytes
 
 Rows = Iterator[tuple[str, Row]]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.files import write_bytes
-from xrayfeed.protocol.loading import to_toml
+from xrayfeed.protocol.recipes.loading import to_toml
+from xrayfeed.protocol.support.files import write_bytes
 
 _SMALL_KEYS = {
     "scanner": ("views", "columns", "pixel_mm"),

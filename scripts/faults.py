@@ -26,9 +26,9 @@ from pathlib import Path
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import WireError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import Batch, empty_batch
-from xrayfeed.protocol.progress import console
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.support.progress import console
 from xrayfeed.protocol.wire import link
 from xrayfeed.protocol.wire.client import Client
 from xrayfeed.protocol.wire.connection import ask_roster

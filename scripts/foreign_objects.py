@@ -20,15 +20,15 @@ from paper import plots, populations
 from paper.conditions import Condition, conditions, from_one, of_scans
 
 from xrayfeed.protocol import XrayfeedError
-from xrayfeed.protocol.files import write_bytes
-from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.support.files import write_bytes
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint
-from xrayfeed.trainer.evaluation import score_on
-from xrayfeed.trainer.real import RealSet, in_batches
-from xrayfeed.trainer.sources import training_device
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.data.real import RealSet, in_batches
+from xrayfeed.trainer.data.sources import training_device
+from xrayfeed.trainer.evaluation.scoring import score_on
+from xrayfeed.trainer.training.run import Run
 
 # Objects for training and for testing.
 PAPER_SIZES = {"clay": (30, 30), "avocado": (36, 20)}

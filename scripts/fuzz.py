@@ -27,10 +27,10 @@ from xrayfeed.generator.models.model import Material, ObjectModel
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import XrayfeedError, load_recipe, preset_names
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import empty_batch
-from xrayfeed.protocol.loading import parse_recipe_json, preset_path
-from xrayfeed.protocol.progress import tracked
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.loading import parse_recipe_json, preset_path
+from xrayfeed.protocol.support.progress import tracked
 from xrayfeed.protocol.wire import codec, messages
 from xrayfeed.protocol.wire.client import Client
 from xrayfeed.protocol.wire.endpoints import worker_address

@@ -18,10 +18,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from xrayfeed.generator.devices import choose_devices, survey
-from xrayfeed.generator.jit import core_count
+from xrayfeed.generator.compute.devices import choose_devices, survey
+from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.protocol.errors import XrayfeedError
-from xrayfeed.protocol.files import unused, write_bytes
+from xrayfeed.protocol.support.files import unused, write_bytes
 
 ALL_STEPS_S = 575
 STEPS = "tests", "doctor", "sweep", "peers", "pools", "host", "training"

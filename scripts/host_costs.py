@@ -21,13 +21,13 @@ import numpy as np
 import psutil
 
 from xrayfeed.generator import self_test
-from xrayfeed.generator.ct import phantoms
-from xrayfeed.generator.devices import gpu_count
-from xrayfeed.generator.scenes import sampler
-from xrayfeed.generator.service import keeper
+from xrayfeed.generator.compute.devices import gpu_count
+from xrayfeed.generator.radiographs.scenes import sampler
+from xrayfeed.generator.service import supervisor as keeper
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.generator.service.replies import ReplyMemory
 from xrayfeed.generator.source import TupleSource
+from xrayfeed.generator.tomograms import phantoms
 from xrayfeed.protocol.layout import layout
 from xrayfeed.protocol.wire.keys import make_keys
 
@@ -78,8 +78,8 @@ def make_the_gpu_free(stack: ExitStack) -> None:
     import cupy
     from numba.cuda import dispatcher
 
-    from xrayfeed.generator.ct.gpu import GpuTomograms
-    from xrayfeed.generator.kernels import gpu_renderer
+    from xrayfeed.generator.compute import gpu_renderer
+    from xrayfeed.generator.tomograms.gpu import GpuTomograms
 
     empty = cache(cupy.empty)
     fft = SimpleNamespace(

@@ -11,8 +11,8 @@ from functools import partial
 from typing import NamedTuple
 from unittest.mock import patch
 
+from xrayfeed.generator.service.timing import calls_per_s
 from xrayfeed.generator.source import TupleSource
-from xrayfeed.generator.timing import calls_per_s
 from xrayfeed.protocol.comparison import difference
 
 
@@ -65,7 +65,7 @@ def main() -> None:
     sweeps = [
         Sweep(
             given.radiographs,
-            "xrayfeed.generator.kernels.gpu",
+            "xrayfeed.generator.radiographs.kernels.gpu",
             "trace_kernel",
             "_TRACING_BLOCK",
             [(8, 4), (8, 8), (8, 16), (16, 16)],
@@ -73,7 +73,7 @@ def main() -> None:
         ),
         Sweep(
             given.tomograms,
-            "xrayfeed.generator.ct.gpu",
+            "xrayfeed.generator.tomograms.gpu",
             "gather_kernel",
             "_GATHER_BLOCK",
             [(8, 8), (8, 16), (16, 8), (16, 16)],

@@ -14,11 +14,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from xrayfeed.protocol.schema.physics import Detector, Spectrum, Substance
-from xrayfeed.protocol.schema.radiographs import RadiographRecipe
-from xrayfeed.protocol.schema.sources import ModelSource
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
-from xrayfeed.protocol.schema.values import Limits, Section
+from xrayfeed.protocol.recipes.schema.physics import Detector, Spectrum, Substance
+from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.recipes.schema.sources import ModelSource
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.schema.values import Limits, Section
 
 OPENING = """\
 # Recipe reference

@@ -10,9 +10,9 @@ from statistics import median
 
 import psutil
 
-from xrayfeed.protocol.progress import console
+from xrayfeed.protocol.support.progress import console
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.sources import training_device
+from xrayfeed.trainer.data.sources import training_device
 
 SAMPLES = 200
 # Memory settles while requests grow to their full size.

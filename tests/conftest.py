@@ -11,11 +11,11 @@ from hypothesis import settings
 
 from support.commands import command
 from support.slices import SMALL_TOMOGRAMS
-from xrayfeed.generator.devices import gpu_count
+from xrayfeed.generator.compute.devices import gpu_count
 from xrayfeed.generator.models.model import Material, ObjectModel
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.loading import parse_recipe
+from xrayfeed.protocol.recipes.loading import parse_recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from support.base_image import build as build_base_image
 from support.processes import wait_until
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.trainer.checkpoints import read_header
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(1500)]
@@ -204,7 +204,7 @@ def test_the_gpu_variant_builds_and_will_not_fall_back_to_the_cpu(compose):
     generator = config["services"]["generator"]
     compose(*files, "build", "generator")
     start = ["docker", "run", "--rm", "--network=none"]
-    imports = "import xrayfeed.generator.kernels.gpu, xrayfeed.generator.ct.gpu"
+    imports = "import xrayfeed.generator.radiographs.kernels.gpu, xrayfeed.generator.tomograms.gpu"
     imports += "; from cupy.cuda import cufft"
     run(*start, "--entrypoint=python", generator["image"], "-c", imports)
     variables = [f"--env={name}={value}" for name, value in generator["environment"].items()]

@@ -25,7 +25,7 @@ def run(*command, **options):
 def repository(tmp_path_factory):
     """With the working tree's files, committed or not."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in ("protocol", "generator", "trainer", "cli"):
+    for name in ("protocol", "generator", "trainer", "xrayfeed"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)

@@ -22,7 +22,7 @@ from support.scans import GIVEN, counts, depths, rig, write_series
 from xrayfeed.cli.main import app
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.loading import parse_recipe, preset_path
+from xrayfeed.protocol.recipes.loading import parse_recipe, preset_path
 from xrayfeed.trainer import TupleStream
 
 ROOT = Path(__file__).parents[1]

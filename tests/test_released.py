@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from xrayfeed.generator.models.model import ObjectModel
-from xrayfeed.generator.scans.settings import read_settings
+from xrayfeed.generator.scans.reading.settings import read_settings
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
 

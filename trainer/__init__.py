@@ -3,7 +3,7 @@
 from xrayfeed.protocol.errors import install_hint
 
 try:
-    from xrayfeed.trainer.stream import TupleStream
+    from xrayfeed.trainer.data.stream import TupleStream
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(install_hint(error) or error.msg, name=error.name) from None
 

@@ -12,12 +12,12 @@ import torch
 from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import claimed, write_bytes
-from xrayfeed.protocol.loading import parse_recipe
+from xrayfeed.protocol.recipes.loading import parse_recipe
+from xrayfeed.protocol.recipes.schema.training import Training
 from xrayfeed.protocol.runs import checkpoint_of
-from xrayfeed.protocol.schema.training import Training
-from xrayfeed.trainer.network import Network, Threshold
-from xrayfeed.trainer.networks import build_network
+from xrayfeed.protocol.support.files import claimed, write_bytes
+from xrayfeed.trainer.networks.base import Network, Threshold
+from xrayfeed.trainer.networks.building import build_network
 
 VERSION: Final = 2
 _OPTIMIZER = "optimizer/"

@@ -11,7 +11,7 @@ from skimage.registration import phase_cross_correlation
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.trainer.decomposition import Decomposer
+from xrayfeed.trainer.networks.decomposition import Decomposer
 
 # How far input may lie outside of what training saw, as a factor.
 _LEVEL_SLACK, _RATIO_SLACK = 1.3, 1.05

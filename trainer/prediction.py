@@ -9,7 +9,7 @@ import torch
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.trainer.decomposition import Decomposer
+from xrayfeed.trainer.networks.decomposition import Decomposer
 from xrayfeed.trainer.plausibility import check_plausible, without_corners
 
 # An object may be this much smaller or larger than training's before it is resampled.

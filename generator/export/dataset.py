@@ -17,19 +17,19 @@ from typing import Any
 
 import numpy as np
 
+from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.export.formats import FOLDERS, FORMATS, Entry, Format, image_of
-from xrayfeed.generator.jit import core_count
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.generator.versions import code_digest
 from xrayfeed.protocol.comparison import difference
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import DRAFTS, atomic, claimed, naming, write_bytes
-from xrayfeed.protocol.job import Job, sha256
 from xrayfeed.protocol.layout import PER_DEFECT, Batch, all_fields, check_range, layout, tuple_bytes
-from xrayfeed.protocol.progress import tracked
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.job import Job, sha256
+from xrayfeed.protocol.recipes.recipe import Recipe
 from xrayfeed.protocol.runs import MODELS, RECIPE
 from xrayfeed.protocol.splits import index_in, split_of
+from xrayfeed.protocol.support.files import DRAFTS, atomic, claimed, naming, write_bytes
+from xrayfeed.protocol.support.progress import tracked
 
 FORMAT, VERSION = "xrayfeed-export", 1
 MANIFEST, LIST = "manifest.json", "tuples.jsonl"

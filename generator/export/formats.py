@@ -13,11 +13,11 @@ import tifffile
 from PIL import Image
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import atomic, write_bytes
 from xrayfeed.protocol.layout import PER_DEFECT, Array, Batch
-from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
 from xrayfeed.protocol.splits import split_of
+from xrayfeed.protocol.support.files import atomic, write_bytes
 
 Entry = dict[str, Any]
 """A tuple's line in the data set's list."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from xrayfeed.protocol.errors import InputError, XrayfeedError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.scans import MAX_VIEWS
+from xrayfeed.protocol.recipes.schema.scans import MAX_VIEWS
 
 MAX_SIDE = 2**14
 

@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import tifffile
 
+from xrayfeed.generator.compute.threads import for_each
 from xrayfeed.generator.io import medical, tiff
 from xrayfeed.generator.io.frames import Frames, Placement, Sides, reading
 from xrayfeed.generator.io.images import FORMATS, image_files, is_image, open_file, open_frames
 from xrayfeed.generator.io.placing import upright, without_shear
 from xrayfeed.generator.io.series import places_in_series, series_name, without_previews
 from xrayfeed.generator.models.model import check_shape
-from xrayfeed.generator.threads import for_each
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import atomic
 from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.support.files import atomic
 
 WRITTEN = (".tif", ".tiff", ".npy", ".nii", ".nii.gz", ".nrrd", ".mha")
 # Previews and scout views are no more images than this.

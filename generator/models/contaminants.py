@@ -10,7 +10,7 @@ import numpy as np
 
 from xrayfeed.generator.models.model import bounding_box
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.values import Span
+from xrayfeed.protocol.recipes.schema.values import Span
 
 _VOXELS = 48
 

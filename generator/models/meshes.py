@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xrayfeed.generator.jit import entry
+from xrayfeed.generator.compute.jit import entry
 from xrayfeed.generator.models.model import MAX_SIDE, Material, ObjectModel, check_shape
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.sources import ModelSource
+from xrayfeed.protocol.recipes.schema.sources import ModelSource
 
 MATERIAL = "solid"
 # Exporters leave hairline gaps between triangles. More open lines than this share are a hole.

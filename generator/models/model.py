@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import write_bytes
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.values import choices, shown
+from xrayfeed.protocol.recipes.schema.values import choices, shown
+from xrayfeed.protocol.support.files import write_bytes
 
 FORMAT = "xrayfeed-model"
 VERSION = 1

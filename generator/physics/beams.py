@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xrayfeed.generator.kernels.counters import BEAM_KEY, DRIFT_KEY, random_table, spread
-from xrayfeed.generator.kernels.photons import BEAM
+from xrayfeed.generator.compute.random_numbers import BEAM_KEY, DRIFT_KEY, random_table, spread
 from xrayfeed.generator.physics.blur import kept_variance
 from xrayfeed.generator.physics.materials import Composition, resolve
 from xrayfeed.generator.physics.nodes import reduce_spectra
+from xrayfeed.generator.physics.photons import BEAM
 from xrayfeed.generator.physics.spectra import unfiltered, voltages
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.progress import tracked
-from xrayfeed.protocol.schema.common import BaseRecipe
-from xrayfeed.protocol.schema.physics import Detector, Spectrum
-from xrayfeed.protocol.schema.radiographs import RadiographRecipe
-from xrayfeed.protocol.schema.values import Span
+from xrayfeed.protocol.recipes.schema.common import BaseRecipe
+from xrayfeed.protocol.recipes.schema.physics import Detector, Spectrum
+from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.recipes.schema.values import Span
+from xrayfeed.protocol.support.progress import tracked
 
 # Of the mean and the variance. Half of what is promised, since only a sample of paths is checked.
 _TOLERANCES = 5e-4, 2.5e-3

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from xrayfeed.generator.kernels.gaussian import REACH_SIGMAS, fill_gaussian
+from xrayfeed.generator.compute.gaussian import REACH_SIGMAS, fill_gaussian
 from xrayfeed.protocol.layout import Array
 
 

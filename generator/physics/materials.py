@@ -13,8 +13,8 @@ import xraylib_np
 from xrayfeed.generator.physics.names import ALIASES, ALLOYS, PLASTICS, ROCKS, Alloy
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.physics import LEAST_KEV, MOST_KEV, Substance, whole
-from xrayfeed.protocol.schema.values import shown
+from xrayfeed.protocol.recipes.schema.physics import LEAST_KEV, MOST_KEV, Substance, whole
+from xrayfeed.protocol.recipes.schema.values import shown
 
 _LAST_ELEMENT = 98
 # A compound has one of these; a name made of other elements is taken for an alloy's.

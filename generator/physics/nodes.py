@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xrayfeed.generator.kernels.photons import MAX_NODES
+from xrayfeed.generator.physics.photons import MAX_NODES
 from xrayfeed.generator.physics.store import stored
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array

@@ -10,7 +10,7 @@ from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.physics.store import stored
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.physics import Spectrum
+from xrayfeed.protocol.recipes.schema.physics import Spectrum
 
 # A voltage between two that SpekPy was asked for gets a blend of their spectra.
 _VOLTAGE_STEP = 0.05

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from xrayfeed.generator import interruption
-from xrayfeed.generator.cache import cache_folder, read_cached, write_cached
+from xrayfeed.generator.compute import interruption
+from xrayfeed.generator.compute.cache import cache_folder, read_cached, write_cached
 from xrayfeed.protocol.layout import Array
 
 # A file has at most 16 kB, and the widest range of voltages needs about 200 of them.

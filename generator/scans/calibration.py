@@ -10,12 +10,12 @@ from scipy import ndimage, optimize
 
 from xrayfeed.generator.io.frames import Frames
 from xrayfeed.generator.physics.blur import blur_weights
-from xrayfeed.generator.scans.correction import read_depths
+from xrayfeed.generator.scans.corrections.depths import read_depths
 from xrayfeed.generator.scans.scan import Scan
 from xrayfeed.generator.scans.statistics import clipped_variance, noise_of, robust_spread
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.radiographs import MAX_BLUR_PIXELS
+from xrayfeed.protocol.recipes.schema.radiographs import MAX_BLUR_PIXELS
 
 # So many neighbouring views tell noise from the object's motion.
 NEIGHBOURS = 5

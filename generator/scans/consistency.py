@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from xrayfeed.generator.fdk.cpu import CpuFdk
-from xrayfeed.generator.fdk.reprojection import reproject
-from xrayfeed.generator.scans.geometry import Geometry
-from xrayfeed.generator.scans.values import binned
+from xrayfeed.generator.scans.fdk.cpu import CpuFdk
+from xrayfeed.generator.scans.fdk.reprojection import reproject
+from xrayfeed.generator.scans.geometry.orbit import Geometry
+from xrayfeed.generator.scans.reading.values import binned
 from xrayfeed.protocol.layout import Array
 
 # The views are binned until projecting takes no more steps than this, and has no more columns.

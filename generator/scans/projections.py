@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from xrayfeed.generator.scans.axis import estimate_axis, estimate_span
 from xrayfeed.generator.scans.consistency import Misfit, SmallScan
-from xrayfeed.generator.scans.correction import read_depths
-from xrayfeed.generator.scans.geometry import Geometry
-from xrayfeed.generator.scans.resolving import stated_geometry
+from xrayfeed.generator.scans.corrections.depths import read_depths
+from xrayfeed.generator.scans.geometry.axis import estimate_axis, estimate_span
+from xrayfeed.generator.scans.geometry.orbit import Geometry
+from xrayfeed.generator.scans.geometry.resolving import stated_geometry
 from xrayfeed.generator.scans.scan import Scan
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array

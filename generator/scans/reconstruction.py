@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import ndimage
 
-from xrayfeed.generator.devices import choose_devices, gpu_index
-from xrayfeed.generator.fdk.pipeline import Fdk
+from xrayfeed.generator.compute.devices import choose_devices, gpu_index
 from xrayfeed.generator.models.model import check_shape
-from xrayfeed.generator.scans.correction import remove_rings
-from xrayfeed.generator.scans.geometry import Geometry
-from xrayfeed.generator.scans.hardening import find_cupping
+from xrayfeed.generator.scans.corrections.depths import remove_rings
+from xrayfeed.generator.scans.corrections.hardening import find_cupping
+from xrayfeed.generator.scans.fdk.pipeline import Fdk
+from xrayfeed.generator.scans.geometry.orbit import Geometry
 from xrayfeed.generator.scans.projections import Projections
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
@@ -20,10 +20,10 @@ _CUT_SHARE = 0.25
 
 def fdk_on(device: str, geometry: Geometry) -> Fdk:
     if (device := choose_devices(device, for_this_process=True)[0]) == "cpu":
-        from xrayfeed.generator.fdk.cpu import CpuFdk
+        from xrayfeed.generator.scans.fdk.cpu import CpuFdk
 
         return CpuFdk(geometry)
-    from xrayfeed.generator.fdk.gpu import GpuFdk
+    from xrayfeed.generator.scans.fdk.gpu import GpuFdk
 
     return GpuFdk(geometry, gpu_index(device))
 

@@ -11,12 +11,12 @@ from xrayfeed.generator.io import hdf5
 from xrayfeed.generator.io.frames import Frames
 from xrayfeed.generator.io.images import FORMATS, image_files, open_frames
 from xrayfeed.generator.io.series import places_in_series
-from xrayfeed.generator.scans import folders, scanners, values
-from xrayfeed.generator.scans.references import named_kind
-from xrayfeed.generator.scans.settings import merged, own_file, read_settings
+from xrayfeed.generator.scans.reading import folders, scanners, values
+from xrayfeed.generator.scans.reading.references import named_kind
+from xrayfeed.generator.scans.reading.settings import merged, own_file, read_settings
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.schema.scans import ScanSettings
+from xrayfeed.protocol.recipes.schema.scans import ScanSettings
 
 
 @dataclass

@@ -15,10 +15,10 @@ import ray
 from ray.exceptions import ActorUnavailableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from xrayfeed.generator.service.door import open_door, refuse_open_access
-from xrayfeed.generator.service.keeper import Keeper
 from xrayfeed.generator.service.listening import Listener
 from xrayfeed.generator.service.reports import Assignment
+from xrayfeed.generator.service.roster import open_door, refuse_open_access
+from xrayfeed.generator.service.supervisor import Keeper
 from xrayfeed.protocol.errors import WireError
 from xrayfeed.protocol.wire.endpoints import tcp_address
 from xrayfeed.protocol.wire.keys import read_pool_key

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from xrayfeed.generator.devices import choose_devices
-from xrayfeed.generator.service.door import open_door, refuse_open_access
-from xrayfeed.generator.service.keeper import Keeper
+from xrayfeed.generator.compute.devices import choose_devices
 from xrayfeed.generator.service.listening import Listener
 from xrayfeed.generator.service.reports import Assignment
+from xrayfeed.generator.service.roster import open_door, refuse_open_access
+from xrayfeed.generator.service.supervisor import Keeper
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.wire.endpoints import ipc_address, socket_path, worker_address
 from xrayfeed.protocol.wire.keys import read_pool_key

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from xrayfeed.generator.jit import core_count
+from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.service.listening import Router
 from xrayfeed.generator.service.reports import REPORT_EVERY_S, Report, Start
 from xrayfeed.generator.service.sessions import serve_clients

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from xrayfeed.generator.service.runner import Runner, Services
 from xrayfeed.generator.service.sessions import Session
 from xrayfeed.protocol.errors import WireError
-from xrayfeed.protocol.job import Job, sha256
-from xrayfeed.protocol.loading import parse_recipe_json
-from xrayfeed.protocol.recipe import Recipe, models_of
+from xrayfeed.protocol.recipes.job import Job, sha256
+from xrayfeed.protocol.recipes.loading import parse_recipe_json
+from xrayfeed.protocol.recipes.recipe import Recipe, models_of
 from xrayfeed.protocol.wire.messages import Readiness
 
 MOST_RECIPES = 16

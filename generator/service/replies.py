@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from xrayfeed.generator.devices import gpu_index
+from xrayfeed.generator.compute.devices import gpu_index
 from xrayfeed.protocol.buffers import Blocks, PrivateBlock
 from xrayfeed.protocol.layout import Batch, Field, packed_offsets
 from xrayfeed.protocol.wire.messages import BlockAddress
@@ -42,7 +42,7 @@ def _allocate(
 ) -> PrivateBlock | SharedBlock:
     block = kind(-(-size_bytes // _STEP_BYTES) * _STEP_BYTES)
     if device != "cpu":
-        from xrayfeed.generator.kernels.cuda import pin
+        from xrayfeed.generator.compute.cuda import pin
 
         pin(gpu_index(device), block.memory)
     return block

@@ -12,15 +12,15 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from xrayfeed.generator import interruption
-from xrayfeed.generator.rendering import Wait, nothing_to_wait_for
+from xrayfeed.generator.compute import interruption
+from xrayfeed.generator.compute.rendering import Wait, nothing_to_wait_for
 from xrayfeed.generator.service.activity import Activity
 from xrayfeed.generator.service.scheduler import Part, Scheduler, Task
 from xrayfeed.generator.service.sessions import Session
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import Batch, layout, rows_of
+from xrayfeed.protocol.recipes.job import Job
 
 # A client may ask about a load on a new connection each time.
 _ASKED_LATELY_S = 1.0

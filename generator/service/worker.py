@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from xrayfeed.generator.devices import describe, gpu_used_bytes
+from xrayfeed.generator.compute.devices import describe, gpu_used_bytes
 from xrayfeed.generator.service.activity import Activity
 from xrayfeed.generator.service.recipe_cache import RecipeCache
 from xrayfeed.generator.service.reports import Report

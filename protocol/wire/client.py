@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xrayfeed.protocol.errors import InputError, StreamTimeoutError, WireError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import check_range, tuple_bytes
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.wire.agreement import Agreement
-from xrayfeed.protocol.wire.board import Board, Tally
 from xrayfeed.protocol.wire.endpoints import check_endpoint
 from xrayfeed.protocol.wire.keys import Key
 from xrayfeed.protocol.wire.link import Link
 from xrayfeed.protocol.wire.links import Links
+from xrayfeed.protocol.wire.pending import Board, Tally
 from xrayfeed.protocol.wire.requests import IN_FLIGHT
 
 DEFAULT_TIMEOUT_S = 180.0

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
 from xrayfeed.protocol.errors import WireError
-from xrayfeed.protocol.job import MAX_MODEL_FILE_BYTES
 from xrayfeed.protocol.layout import Array, Batch, packed_offsets
-from xrayfeed.protocol.loading import MAX_RECIPE_BYTES
+from xrayfeed.protocol.recipes.job import MAX_MODEL_FILE_BYTES
+from xrayfeed.protocol.recipes.loading import MAX_RECIPE_BYTES
 from xrayfeed.protocol.wire.messages import ArrayHeader, BlockAddress, Load, Message, Tuples
 
 VERSION = 2

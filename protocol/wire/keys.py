@@ -11,8 +11,8 @@ import zmq
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import atomic
-from xrayfeed.protocol.loading import read_toml
+from xrayfeed.protocol.recipes.loading import read_toml
+from xrayfeed.protocol.support.files import atomic
 
 VERSION = 1
 POOL_FILE = "pool.key"

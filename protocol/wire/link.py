@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable
 
 from xrayfeed.protocol.errors import MixedCodeError, WireError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import tuple_bytes
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.wire import codec
 from xrayfeed.protocol.wire.agreement import Agreement
-from xrayfeed.protocol.wire.board import Board, Piece
 from xrayfeed.protocol.wire.connection import POLL_S, Connection, LostError, PeerError
 from xrayfeed.protocol.wire.endpoints import worker_address
 from xrayfeed.protocol.wire.messages import Readiness, Roster, Welcome, WorkerStatus
+from xrayfeed.protocol.wire.pending import Board, Piece
 from xrayfeed.protocol.wire.requests import IN_FLIGHT, Requests
 
 MOST_STRIKES = 3

@@ -7,11 +7,11 @@ from typing import Any
 
 import zmq
 
-from xrayfeed.protocol.wire.board import Board
 from xrayfeed.protocol.wire.connection import Connection
 from xrayfeed.protocol.wire.endpoints import resolve
 from xrayfeed.protocol.wire.keys import Key
 from xrayfeed.protocol.wire.link import MOST_STRIKES, Link
+from xrayfeed.protocol.wire.pending import Board
 
 _RESOLVE_EVERY_S = 2.0
 # One I/O thread moves about 3 GB/s.

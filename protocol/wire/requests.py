@@ -4,9 +4,9 @@ from itertools import cycle, repeat
 from typing import NamedTuple
 
 from xrayfeed.protocol.errors import WireError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import Array, Batch, empty_batch
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.recipe import Recipe
 from xrayfeed.protocol.wire import codec, shared_memory
 from xrayfeed.protocol.wire.connection import Connection, LostError
 from xrayfeed.protocol.wire.messages import Make, Readiness, Tuples, Welcome

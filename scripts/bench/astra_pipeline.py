@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from bench.meters import DEVICE, ON_GPU, Row, finish
-from xrayfeed.generator.jit import core_count
+from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.physics.spectra import unfiltered
+from xrayfeed.generator.service.timing import calls_per_s
 from xrayfeed.generator.source import TupleSource
-from xrayfeed.generator.timing import calls_per_s
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
 ENERGY_BINS = 32
 

@@ -13,8 +13,8 @@ from bench.meters import ON_GPU, command
 from xrayfeed.generator.models.builtin import builtin_model
 from xrayfeed.generator.models.model import Texture, bounding_box
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.loading import preset_names
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.loading import preset_names
+from xrayfeed.protocol.recipes.recipe import Recipe
 
 # By name, each real volume's file and what `model` must be told about it.
 VOLUMES = {

@@ -1,6 +1,6 @@
 """A real worker whose tuples cost nothing: it sends whatever its memory holds."""
 
-from xrayfeed.generator.rendering import nothing_to_wait_for
+from xrayfeed.generator.compute.rendering import nothing_to_wait_for
 from xrayfeed.generator.service.process import main
 from xrayfeed.generator.source import TupleSource
 

@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader
 
 from bench.meters import DEVICE, ON_GPU, Row, apart, command, rate
 from xrayfeed.generator.service.pool import Pool
-from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.recipe import Recipe
-from xrayfeed.protocol.schema.tomograms import TomogramRecipe
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 from xrayfeed.trainer import TupleStream
 
 WORKERS = 4 if ON_GPU else 2

@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 import torch
 
-from xrayfeed.generator.jit import core_count
-from xrayfeed.generator.timing import calls_per_s
-from xrayfeed.trainer.sources import training_device
+from xrayfeed.generator.compute.jit import core_count
+from xrayfeed.generator.service.timing import calls_per_s
+from xrayfeed.trainer.data.sources import training_device
 
 DEVICE = training_device("auto")
 ON_GPU = DEVICE.type == "cuda"

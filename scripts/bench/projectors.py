@@ -13,12 +13,12 @@ from nanodrr.data import Subject
 from nanodrr.drr import DRR, render
 
 from bench.meters import DEVICE, ON_GPU, Row, rate
-from xrayfeed.generator.jit import core_count
+from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.models.model import bounding_box
-from xrayfeed.generator.radiographs import load_models
-from xrayfeed.generator.scenes.sampler import Sampler
-from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.schema.radiographs import RadiographRecipe, Scanner
+from xrayfeed.generator.radiographs.preparation import load_models
+from xrayfeed.generator.radiographs.scenes.sampler import Sampler
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe, Scanner
 
 # 300 for the avocado: a little under one for each voxel of the longest side.
 _SAMPLES_PER_VOXEL = 300 / 336

@@ -14,10 +14,10 @@ from real import cylinder
 
 from bench.cases import VOLUMES, modelled
 from bench.meters import ON_GPU, Row, command
-from xrayfeed.generator.jit import core_count
+from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.models.builtin import builtin_model
-from xrayfeed.generator.scans.comparison import project
-from xrayfeed.generator.scans.geometry import Geometry
+from xrayfeed.generator.scans.geometry.orbit import Geometry
+from xrayfeed.generator.scans.modelling.comparison import project
 from xrayfeed.generator.scans.reconstruction import fdk_on
 
 GEOMETRY = Geometry(460, 600, 0.3, 380, 478, np.arange(1440) / 4)

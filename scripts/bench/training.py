@@ -7,9 +7,9 @@ from itertools import repeat
 from bench.meters import DEVICE, ON_GPU, Row, rate
 from xrayfeed.protocol import load_recipe
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.augmentation import Augmentation
-from xrayfeed.trainer.lesson import Lesson
-from xrayfeed.trainer.networks import build_network
+from xrayfeed.trainer.networks.building import build_network
+from xrayfeed.trainer.training.augmentation import Augmentation
+from xrayfeed.trainer.training.learner import Lesson
 
 
 def training_rows(seconds: float) -> Iterator[tuple[str, Row]]:

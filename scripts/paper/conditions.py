@@ -9,7 +9,7 @@ import numpy as np
 from paper.populations import Population, Scan, unchanged
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.recipe import Recipe
 
 SCANNED, BASIC, FROM_ONE = "scanned views", "basic modification", "generation from one"
 NOISELESS, NOISY, ENDLESS = "noiseless projections", "noisy projections", "endless stream"

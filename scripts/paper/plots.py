@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from paper.conditions import BASIC, ENDLESS, FROM_ONE, NOISELESS, NOISY, SCANNED
-from xrayfeed.protocol.files import atomic
+from xrayfeed.protocol.support.files import atomic
 
 _COLOURS = {SCANNED: "C0", BASIC: "C1", FROM_ONE: "C3", ENDLESS: "C2", NOISELESS: "C7", NOISY: "C4"}
 

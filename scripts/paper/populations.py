@@ -10,13 +10,13 @@ from experiments import xrayfeed
 from scipy import ndimage
 
 from xrayfeed.generator.models.builtin import builtin_model
-from xrayfeed.generator.scans.comparison import spread_views
-from xrayfeed.generator.scans.label_table import read_table
-from xrayfeed.generator.scans.radiographs import read_radiographs
+from xrayfeed.generator.scans.inspection.label_table import read_table
+from xrayfeed.generator.scans.inspection.radiographs import read_radiographs
+from xrayfeed.generator.scans.modelling.comparison import spread_views
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.progress import tracked
-from xrayfeed.protocol.recipe import Recipe
+from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.support.progress import tracked
 
 _FIRST_TEST_VARIANT = 1000
 _SMALL_BINNING = 4

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from support.processes import XRAYFEED
-from xrayfeed.generator.timing import enough
+from xrayfeed.generator.service.timing import enough
 from xrayfeed.protocol import load_recipe
 
 QUICK = ["--network", "test_resnet", "--set", "training.validation_tuples=32"]

@@ -11,10 +11,10 @@ from xrayfeed.generator.export import dataset
 from xrayfeed.generator.io.volumes import write_volume
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import reserved, write_bytes
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.support.files import reserved, write_bytes
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.training.run import Run
 
 TRAIN = "train", "r.toml", "-o", "run", "--workers", 0
 

@@ -15,7 +15,7 @@ import pytest
 from support.processes import free_port, heed_ctrl_c, is_running, serving, wait_until
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.trainer.checkpoints import load_checkpoint
 
 WATCHED = Path(__file__).parents[1] / "support" / "watched_train.py"

@@ -4,8 +4,8 @@ import logging
 
 import pytest
 
-from xrayfeed.generator import devices, gpu_survey
-from xrayfeed.generator.gpu_survey import Card, Survey
+from xrayfeed.generator.compute import devices, gpu_survey
+from xrayfeed.generator.compute.gpu_survey import Card, Survey
 from xrayfeed.protocol.errors import DeviceError, InputError
 
 

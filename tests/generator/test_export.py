@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 from support.processes import XRAYFEED
 from xrayfeed.generator.export import dataset
 from xrayfeed.generator.export.dataset import export_tuples
-from xrayfeed.generator.scans.labelled import read_labelled
+from xrayfeed.generator.scans.inspection.labelled import read_labelled
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError

@@ -4,7 +4,7 @@ import pytest
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.physics.names import ALIASES, ALLOYS
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.schema.physics import Substance
+from xrayfeed.protocol.recipes.schema.physics import Substance
 
 
 def test_attenuation_is_within_a_percent_of_nist(real_data):

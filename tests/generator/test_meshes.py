@@ -7,8 +7,8 @@ from xrayfeed.generator.models.meshes import mesh_model
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.schema.sources import ModelSource
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.schema.sources import ModelSource
 from xrayfeed.trainer import TupleStream
 
 RING = trimesh.creation.annulus(6, 10, 5, sections=128)

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 from support.shapes import ball, centres_mm
 from xrayfeed.generator.io.volumes import read_volume
-from xrayfeed.generator.models import segmentation
 from xrayfeed.generator.models.builtin import builtin_model
-from xrayfeed.generator.models.measuring import measure
 from xrayfeed.generator.models.model import Material, ObjectModel, bounding_box
-from xrayfeed.generator.models.starter import starter_recipe
+from xrayfeed.generator.scans.modelling import segmentation
+from xrayfeed.generator.scans.modelling.measuring import measure
+from xrayfeed.generator.scans.modelling.starter import starter_recipe
 from xrayfeed.protocol.errors import InputError
 
 SHAPE, VOXEL_MM = (61, 70, 75), (0.6, 0.5, 0.5)

@@ -3,10 +3,10 @@ import pytest
 from scipy import ndimage
 
 from support.lines import belt, block, moments
-from xrayfeed.generator.ct.filters import gaussian_responses
 from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.source import TupleSource
+from xrayfeed.generator.tomograms.filters import gaussian_responses
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
 

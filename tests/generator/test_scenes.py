@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage, stats
 
 from support.shapes import ball
-from xrayfeed.generator.kernels.counters import random_bits
-from xrayfeed.generator.scenes.atlas import uniform_reach
+from xrayfeed.generator.compute.random_numbers import random_bits
+from xrayfeed.generator.radiographs.scenes.atlas import uniform_reach
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError

@@ -11,13 +11,13 @@ from scipy import stats
 
 from support import spectral
 from support.slices import sinogram
-from xrayfeed.generator.kernels import elementary
+from xrayfeed.generator.compute import elementary
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.physics.spectra import unfiltered
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.schema.physics import Spectrum
+from xrayfeed.protocol.recipes.schema.physics import Spectrum
 
 LOW, HIGH = {"kvp": 100, "filters_mm": {"Al": 1}}, {"kvp": 300, "filters_mm": {"Cu": 1, "Sn": 1}}
 

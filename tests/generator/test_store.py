@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 
-from xrayfeed.generator.jit import entry
+from xrayfeed.generator.compute.jit import entry
 from xrayfeed.generator.physics import store
 
 

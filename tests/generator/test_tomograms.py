@@ -9,8 +9,8 @@ from scipy import integrate, ndimage, spatial
 
 from support import spectral
 from support.slices import raster, sinogram
-from xrayfeed.generator.ct.delaunay import triangulate
 from xrayfeed.generator.source import TupleSource
+from xrayfeed.generator.tomograms.delaunay import triangulate
 from xrayfeed.protocol import load_recipe
 
 MONO = {"spectra": [{"lines": [[60, 1]]}, {"lines": [[200, 1]]}], "detector.noise": False}

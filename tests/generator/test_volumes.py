@@ -7,10 +7,10 @@ from scipy import ndimage
 
 from support.shapes import ball, centres_mm
 from xrayfeed.generator.io.volumes import WRITTEN, Raw, Volume, read_volume, write_volume
-from xrayfeed.generator.models.measuring import measure
 from xrayfeed.generator.models.model import ObjectModel
-from xrayfeed.generator.models.own_labels import own_labels
-from xrayfeed.generator.models.segmentation import segment
+from xrayfeed.generator.scans.modelling.measuring import measure
+from xrayfeed.generator.scans.modelling.own_labels import own_labels
+from xrayfeed.generator.scans.modelling.segmentation import segment
 from xrayfeed.protocol.errors import InputError
 
 SHAPE = (64, 72, 80)

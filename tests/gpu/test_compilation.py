@@ -7,13 +7,13 @@ import numba
 import numpy as np
 import pytest
 
-from xrayfeed.generator.ct import steps
-from xrayfeed.generator.ct.records import SLICE
-from xrayfeed.generator.devices import installed_toolkit
-from xrayfeed.generator.fdk.voxels import GRID
-from xrayfeed.generator.kernels.cpu import CpuRadiographs
-from xrayfeed.generator.kernels.photons import BEAM
+from xrayfeed.generator.compute.devices import installed_toolkit
+from xrayfeed.generator.physics.photons import BEAM
+from xrayfeed.generator.radiographs.kernels.cpu import CpuRadiographs
+from xrayfeed.generator.scans.fdk.voxels import GRID
 from xrayfeed.generator.source import TupleSource
+from xrayfeed.generator.tomograms import steps
+from xrayfeed.generator.tomograms.records import SLICE
 from xrayfeed.protocol import load_recipe
 
 pytestmark = [
@@ -29,7 +29,7 @@ def array_type(dtype, ndim):
 
 def radiograph_signatures():
     """From what the steps are given on the CPU, with everything switched on."""
-    from xrayfeed.generator.kernels import gpu
+    from xrayfeed.generator.radiographs.kernels import gpu
 
     found, tallies = {}, array_type("i8", 2)
 
@@ -53,8 +53,8 @@ def radiograph_signatures():
 
 
 def signatures():
-    from xrayfeed.generator.ct import gpu as ct
-    from xrayfeed.generator.fdk import gpu as fdk
+    from xrayfeed.generator.scans.fdk import gpu as fdk
+    from xrayfeed.generator.tomograms import gpu as ct
 
     def floats(*dimensions):
         return [array_type("f4", ndim) for ndim in dimensions]

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from support.shapes import ball
-from xrayfeed.generator import interruption
-from xrayfeed.generator.fdk.cpu import CpuFdk
+from xrayfeed.generator.compute import interruption
 from xrayfeed.generator.models.model import Texture
-from xrayfeed.generator.scans.geometry import Geometry
-from xrayfeed.generator.scans.hardening import Linearisation
+from xrayfeed.generator.scans.corrections.hardening import Linearisation
+from xrayfeed.generator.scans.fdk.cpu import CpuFdk
+from xrayfeed.generator.scans.geometry.orbit import Geometry
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe, preset_names
 from xrayfeed.protocol.comparison import difference, relative_difference
@@ -62,7 +62,7 @@ def assert_like_cpu(recipe, gpu):
 @pytest.mark.small_gpu
 @pytest.mark.parametrize("beam", [SINGLE_ENERGY, TWO_SPECTRA, FACTORY])
 def test_radiographs_with_every_feature(gpu, recipe_of, monkeypatch, beam):
-    from xrayfeed.generator.kernels import gpu as radiographs
+    from xrayfeed.generator.radiographs.kernels import gpu as radiographs
 
     # So that a batch is cut into chunks of tuples, and each of those into slabs of rows.
     monkeypatch.setattr(radiographs.GpuRadiographs, "most_values", 400)
@@ -104,7 +104,7 @@ def test_tomograms_with_every_feature(gpu, views, columns, labels, spectra):
 
 @pytest.mark.small_gpu
 def test_a_scan_is_reconstructed_in_slabs(gpu, monkeypatch):
-    from xrayfeed.generator.fdk import gpu as fdk
+    from xrayfeed.generator.scans.fdk import gpu as fdk
 
     monkeypatch.setattr(fdk.GpuFdk, "_slab_slices", lambda *_: 9)
     monkeypatch.setattr(fdk, "_MOST_VIEWS", 4)
@@ -147,7 +147,7 @@ def test_rows_are_padded_enough_and_never_to_a_power_of_two(gpu):
 @pytest.mark.small_gpu
 @pytest.mark.parametrize(("preset", "launches"), [("demo", 3), ("demo-ct", 7)])
 def test_a_batch_takes_one_upload_and_few_launches(gpu, monkeypatch, preset, launches):
-    from xrayfeed.generator.kernels import gpu_renderer
+    from xrayfeed.generator.compute import gpu_renderer
 
     source = TupleSource(load_recipe(preset, {"labels": []}), gpu)
     for name in ("upload", "launch"):
@@ -172,7 +172,7 @@ def test_tuples_go_into_the_callers_arrays_on_its_stream(gpu, tiny):
 
 @pytest.mark.small_gpu
 def test_one_long_tuple_can_be_interrupted(gpu, tiny, monkeypatch):
-    from xrayfeed.generator.kernels import gpu as radiographs
+    from xrayfeed.generator.radiographs.kernels import gpu as radiographs
 
     source = TupleSource(tiny, gpu)
     expected = source.generate(0, 0, 1)

@@ -18,7 +18,7 @@ def untested(gpu, tmp_path, monkeypatch):
 
 @pytest.fixture
 def miscalculating(untested, monkeypatch):
-    from xrayfeed.generator.kernels.gpu_renderer import GpuRenderer
+    from xrayfeed.generator.compute.gpu_renderer import GpuRenderer
 
     def render(self, drawn, render=GpuRenderer.render):
         batch = render(self, drawn)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xrayfeed.protocol.wire.board import Board, Tally
+from xrayfeed.protocol.wire.pending import Board, Tally
 
 # At this pace, whatever another link holds is overdue.
 IMPATIENT = -1e6

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from xrayfeed.protocol import load_recipe, preset_names
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import atomic
-from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.loading import parse_recipe, preset_path, to_toml
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.loading import parse_recipe, preset_path, to_toml
+from xrayfeed.protocol.support.files import atomic
 
 
 @pytest.mark.parametrize("name", preset_names())

@@ -3,8 +3,8 @@ import pytest
 
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.job import Job
-from xrayfeed.protocol.spectrum_file import read_spectrum
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.recipes.spectrum_file import read_spectrum
 
 LINES = ((20.5, 0.125), (21.5, 0.5), (22.5, 0.375))
 

@@ -18,8 +18,8 @@ from xrayfeed.generator.models.model import Texture
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError, WireError
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import empty_batch
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.wire import client as client_module
 from xrayfeed.protocol.wire import codec
 from xrayfeed.protocol.wire.endpoints import check_endpoint

@@ -12,8 +12,8 @@ from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.wire.connection import ask_roster
 from xrayfeed.protocol.wire.keys import make_keys, read_key
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.lesson import Lesson
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.training.learner import Lesson
+from xrayfeed.trainer.training.run import Run
 
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
 
@@ -79,7 +79,7 @@ def test_training_goes_on_while_a_node_joins_and_one_leaves(cluster, tiny, tmp_p
 def test_workers_share_a_nodes_gpu_and_never_fall_back_to_its_cpu(cluster):
     import ray
 
-    from xrayfeed.generator.devices import gpu_count
+    from xrayfeed.generator.compute.devices import gpu_count
     from xrayfeed.generator.service.cluster import ClusterPool
 
     # Ray takes a node's word for its GPUs.

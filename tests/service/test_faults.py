@@ -7,7 +7,7 @@ import pytest
 
 from support.fetching import reading
 from support.processes import is_running, use_faulty_workers, wait_until
-from xrayfeed.generator.service import keeper
+from xrayfeed.generator.service import supervisor as keeper
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol.errors import WireError
 

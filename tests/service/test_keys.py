@@ -9,7 +9,7 @@ from support.fetching import reading
 from support.processes import wait_until
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol.errors import InputError, WireError
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.wire import codec
 from xrayfeed.protocol.wire.connection import ask_roster
 from xrayfeed.protocol.wire.endpoints import worker_address

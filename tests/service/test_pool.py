@@ -12,7 +12,7 @@ import pytest
 
 from support.fetching import reading
 from support.processes import is_running, wait_until
-from xrayfeed.generator.service import keeper
+from xrayfeed.generator.service import supervisor as keeper
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import WireError

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from support.processes import wait_until
-from xrayfeed.generator import interruption
+from xrayfeed.generator.compute import interruption
 from xrayfeed.generator.service import recipe_cache, runner
 from xrayfeed.generator.service.activity import Activity
 from xrayfeed.generator.service.recipe_cache import RecipeCache
@@ -12,7 +12,7 @@ from xrayfeed.generator.service.scheduler import Scheduler
 from xrayfeed.generator.service.sessions import Session
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 
 CLIENT = Session(0, 0, None)
 

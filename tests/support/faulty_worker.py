@@ -7,7 +7,7 @@ import os
 import time
 from pathlib import Path
 
-from xrayfeed.generator.kernels.cpu import CpuRadiographs
+from xrayfeed.generator.radiographs.kernels.cpu import CpuRadiographs
 from xrayfeed.generator.service import worker
 from xrayfeed.generator.service.process import main
 

@@ -5,8 +5,8 @@ from itertools import count, islice
 import numpy as np
 
 from xrayfeed.generator.source import TupleSource
-from xrayfeed.protocol.job import Job
 from xrayfeed.protocol.layout import empty_batch
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.wire.client import Client
 
 

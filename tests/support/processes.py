@@ -9,7 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from xrayfeed.generator.service import keeper
+from xrayfeed.generator.service import supervisor as keeper
 
 XRAYFEED = shutil.which("xrayfeed", path=Path(sys.executable).parent) or shutil.which("xrayfeed")
 

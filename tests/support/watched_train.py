@@ -5,7 +5,7 @@ import json
 import os
 
 from xrayfeed.cli.main import main
-from xrayfeed.trainer.lesson import Lesson
+from xrayfeed.trainer.training.learner import Lesson
 
 step = Lesson.step
 

@@ -9,18 +9,18 @@ from xrayfeed.generator.io.volumes import read_volume
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.schema.training import PAPER_BASELINE
+from xrayfeed.protocol.recipes.schema.training import PAPER_BASELINE
 from xrayfeed.protocol.splits import TEST_START
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint
-from xrayfeed.trainer.decomposition import Decomposer
-from xrayfeed.trainer.evaluation import evaluate
-from xrayfeed.trainer.fixed import FixedSet
-from xrayfeed.trainer.networks import build_network
-from xrayfeed.trainer.optimizers import Muon
+from xrayfeed.trainer.data.fixed import FixedSet
+from xrayfeed.trainer.evaluation.scoring import evaluate
+from xrayfeed.trainer.networks.building import build_network
+from xrayfeed.trainer.networks.decomposition import Decomposer
 from xrayfeed.trainer.plausibility import check_plausible, check_same_slices
 from xrayfeed.trainer.prediction import decompose
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.training.optimizers import Muon
+from xrayfeed.trainer.training.run import Run
 
 
 def train(folder, changes, device="cpu"):

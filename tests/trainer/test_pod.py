@@ -8,9 +8,9 @@ from scipy import special
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.detection import Classifier, Segmenter
-from xrayfeed.trainer.pod import run_trials, twins_of
-from xrayfeed.trainer.pod_fit import fit_curve
+from xrayfeed.trainer.evaluation.pod import run_trials, twins_of
+from xrayfeed.trainer.evaluation.pod_fit import fit_curve
+from xrayfeed.trainer.networks.detection import Classifier, Segmenter
 
 A50_MM = 0.8
 

@@ -7,8 +7,8 @@ import torch
 
 from xrayfeed.protocol import load_recipe
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.networks import build_network
-from xrayfeed.trainer.portable import export_onnx
+from xrayfeed.trainer.networks.building import build_network
+from xrayfeed.trainer.onnx_export import export_onnx
 
 SMALL_CT = {"scanner.views": 32, "reconstruction.pixels": 32, "training.width": 4}
 

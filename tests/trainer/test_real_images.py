@@ -6,17 +6,17 @@ import tifffile
 import torch
 
 from support.scans import counts
-from xrayfeed.generator.scans.labelled import read_labelled
-from xrayfeed.generator.scans.radiographs import read_radiographs
+from xrayfeed.generator.scans.inspection.labelled import read_labelled
+from xrayfeed.generator.scans.inspection.radiographs import read_radiographs
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.trainer.checkpoints import load_checkpoint
-from xrayfeed.trainer.networks import build_network
-from xrayfeed.trainer.real import RealSet
-from xrayfeed.trainer.scores import Overlap
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.data.real import RealSet
+from xrayfeed.trainer.networks.building import build_network
+from xrayfeed.trainer.networks.scores import Overlap
+from xrayfeed.trainer.training.run import Run
 
 
 @pytest.fixture

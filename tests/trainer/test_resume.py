@@ -8,15 +8,15 @@ import torch
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.files import claimed
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
+from xrayfeed.protocol.support.files import claimed
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
-from xrayfeed.trainer.fixed import shuffled_batches
-from xrayfeed.trainer.folder import new_folder, unfinished
-from xrayfeed.trainer.lesson import Lesson
-from xrayfeed.trainer.real import RealSet
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.data.fixed import shuffled_batches
+from xrayfeed.trainer.data.real import RealSet
+from xrayfeed.trainer.training.learner import Lesson
+from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.run_folder import new_folder, unfinished
 
 TRAINING = {
     "network": "compact",

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from support.scans import BALLS, counts, depths, rig, write_series
-from xrayfeed.generator.scans.labelled import read_labelled
+from xrayfeed.generator.scans.inspection.labelled import read_labelled
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.splits import SPLITS, TEST_START, VALIDATION_START
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.real import RealSet
+from xrayfeed.trainer.data.real import RealSet
 
 STARTS = 0, VALIDATION_START, TEST_START
 RANDOM_ANGLES = np.random.default_rng(0).uniform(0, 360, (3, 12))

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from support.processes import is_running
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import DeviceError, InputError
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.trainer import TupleStream
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 from support.scans import write_series
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
-from xrayfeed.protocol.job import Job
+from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.trainer.checkpoints import load_checkpoint
 
 RATE, CLEAN = 0.03, 2000

@@ -9,11 +9,11 @@ from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.splits import TEST_START, VALIDATION_START
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.augmentation import Augmentation
 from xrayfeed.trainer.checkpoints import load_checkpoint
-from xrayfeed.trainer.evaluation import evaluate
-from xrayfeed.trainer.networks import build_network
-from xrayfeed.trainer.training import Run
+from xrayfeed.trainer.evaluation.scoring import evaluate
+from xrayfeed.trainer.networks.building import build_network
+from xrayfeed.trainer.training.augmentation import Augmentation
+from xrayfeed.trainer.training.run import Run
 
 
 def train(tiny, folder, device="cpu", changes=None, **training):

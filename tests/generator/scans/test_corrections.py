@@ -6,13 +6,13 @@ from scipy import ndimage
 
 from support.scans import BALLS, GIVEN, counts, depths, rig, truth, write_series
 from xrayfeed.generator.scans.calibration import calibrate_sample
-from xrayfeed.generator.scans.correction import read_depths, remove_rings
-from xrayfeed.generator.scans.hardening import fit_hardening
+from xrayfeed.generator.scans.corrections.depths import read_depths, remove_rings
+from xrayfeed.generator.scans.corrections.hardening import fit_hardening
 from xrayfeed.generator.scans.projections import load_projections
 from xrayfeed.generator.scans.reconstruction import reconstruct
 from xrayfeed.generator.scans.scan import open_scan
 from xrayfeed.protocol.errors import InputError
-from xrayfeed.protocol.schema.radiographs import Noise
+from xrayfeed.protocol.recipes.schema.radiographs import Noise
 
 TURN = np.arange(120) * 3.0
 PLAIN = depths(rig(TURN))

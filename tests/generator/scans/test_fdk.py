@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from support.scans import BALLS, DETECTOR_MM, PIXEL_MM, SOURCE_MM, depths, rig, truth
-from xrayfeed.generator.fdk.weights import ray_weights_rad
-from xrayfeed.generator.scans.geometry import Geometry
+from xrayfeed.generator.scans.fdk.weights import ray_weights_rad
+from xrayfeed.generator.scans.geometry.orbit import Geometry
 from xrayfeed.generator.scans.reconstruction import fdk_on
 from xrayfeed.protocol.errors import InputError
 

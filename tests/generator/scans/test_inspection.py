@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 from support.scans import counts, depths, rig, write_series
-from xrayfeed.generator.scans.radiographs import read_radiographs
+from xrayfeed.generator.scans.inspection.radiographs import read_radiographs
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
 

@@ -9,11 +9,11 @@ import tifffile
 from PIL import Image
 
 from support.scans import GIVEN, counts, depths, rig, write_series
-from xrayfeed.generator.scans.correction import read_depths
-from xrayfeed.generator.scans.resolving import stated_geometry
+from xrayfeed.generator.scans.corrections.depths import read_depths
+from xrayfeed.generator.scans.geometry.resolving import stated_geometry
+from xrayfeed.generator.scans.reading.scanners import read_stated
+from xrayfeed.generator.scans.reading.settings import read_settings
 from xrayfeed.generator.scans.scan import open_scan
-from xrayfeed.generator.scans.scanners import read_stated
-from xrayfeed.generator.scans.settings import read_settings
 from xrayfeed.protocol.errors import InputError
 
 TRUE = depths(rig(np.arange(41) * 9.0), 12, 64)

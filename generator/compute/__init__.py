@@ -1,0 +1,1 @@
+"""What all kernels share: compiling, devices, threads, random numbers and small maths."""

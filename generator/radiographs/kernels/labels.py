@@ -1,0 +1,208 @@
+"""Labels, from the patches and tallies that a tuple's rays left: so they say just what those saw.
+
+An output that nobody asked for is an array of length 0.
+"""
+
+import math
+
+from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32
+from xrayfeed.generator.radiographs.kernels import records
+from xrayfeed.generator.radiographs.kernels.exposure import Planes, mean_ratio, ratio_variance
+from xrayfeed.generator.radiographs.kernels.records import BLUR, NO_INSERT
+from xrayfeed.generator.radiographs.kernels.windows import THICKNESS, cell_of, holds, next_insert
+from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.recipes.schema.defects import MAX_CLASSES
+
+MAPS = ("mask", "thickness_mm", "instances")
+LISTS = ("boxes", "visibility", "size_mm", "kinds")
+SCALARS = ("label", "defect_fraction", "cut_off", "starved_fraction", "clipped_fraction")
+# What a survey notes of a defect's row: its first column, its end, and its squared visibility.
+_FIRST, _END, _SQUARES = range(3)
+SURVEYED = 3
+# Stands for a defect in an image without noise.
+_PERFECT = 1e9
+
+Box = tuple[float, float, float, float]
+
+
+@shared
+def _blurred_rows(scene: Record, insert: Record, rows: int) -> tuple[int, int]:
+    reach = scene["reach"][BLUR + 1]
+    return i32(max(insert["rows"][0] - reach, 0)), i32(min(insert["rows"][1] + reach, rows))
+
+
+@shared
+def _contrast(
+    scene: Record, taps: Array, insert: Record, patches: Array, plane: int, place: tuple[int, ...]
+) -> float:
+    """How much the defect takes from a pixel's transmission, after the blur."""
+    row, column, rows, columns = place
+    across, down, total = scene["reach"][BLUR], scene["reach"][BLUR + 1], f32(0)
+    for tap_down in range(i32(down + down + 1)):
+        y = min(max(i32(row - down + tap_down), i32(0)), i32(rows - 1))
+        for tap in range(across + across + 1 if insert["rows"][0] <= y < insert["rows"][1] else 0):
+            x = min(max(i32(column - across + tap), i32(0)), i32(columns - 1))
+            if holds(insert, y, x) and patches[THICKNESS, cell_of(insert, y, x)] > f32(0):
+                weight = taps[BLUR + 1, u32(tap_down)] * taps[BLUR, u32(tap)]
+                total += weight * patches[u32(plane), cell_of(insert, y, x)]
+    return f32(total * (f32(1) - scene["scatter_fraction"]))
+
+
+@shared
+def _squared_visibility(
+    planes: Planes, insert: Record, patches: Array, item: int, row: int
+) -> float:
+    scenes, beams, taps, depths, per_counts, _, _ = planes
+    scene, (channels, rows, columns) = scenes[item], depths.shape[1:]
+    reach, total = scene["reach"][BLUR], f32(0)
+    left, right = max(insert["columns"][0] - reach, 0), min(insert["columns"][1] + reach, columns)
+    for each in range(channels):
+        channel, plane = u32(each), len(patches) - channels + each
+        for column in range(i32(left), i32(right)):
+            place = i32(row), i32(column), i32(rows), i32(columns)
+            contrast = _contrast(scene, taps[item], insert, patches, plane, place)
+            if contrast:
+                ratio, gain, _ = mean_ratio(planes, item, channel, row, u32(column))
+                per_count = per_counts[item, channel, row, u32(column)]
+                variance = ratio_variance(beams[item, channel], ratio, per_count)
+                signal = contrast * gain
+                total += signal * signal / variance if variance else f32(_PERFECT**2)
+    return total
+
+
+@shared
+def survey_row(given: tuple[Planes, Array, Array, Array], item: int, slot: int, row: int) -> None:
+    planes, inserts, patches, surveys = given
+    scene, insert, noted = planes[0][item], inserts[item, slot], surveys[item, slot, row]
+    if i32(slot) >= scene["insert_count"] or insert["role"] == records.PACKAGE:
+        return
+    top, bottom = _blurred_rows(scene, insert, surveys.shape[2])
+    if not top <= i32(row) < bottom:
+        return
+    first, end = i32(2**30), i32(0)
+    if insert["rows"][0] <= i32(row) < insert["rows"][1]:
+        for column in range(insert["columns"][0], insert["columns"][1]):
+            if patches[item, THICKNESS, cell_of(insert, row, column)] > f32(0):
+                first, end = min(first, i32(column)), i32(column + 1)
+    noted[_FIRST], noted[_END], noted[_SQUARES] = first, end, 0
+    if scene["measures_visibility"]:
+        noted[_SQUARES] = _squared_visibility(planes, insert, patches[item], item, row)
+
+
+@shared
+def _summed(scene: Record, insert: Record, survey: Array) -> tuple[Box, float]:
+    """A defect's box and visibility."""
+    left = top = f32(2**30)
+    right = bottom = squares = f32(0)
+    first, end = _blurred_rows(scene, insert, len(survey))
+    for row in range(first, end):
+        noted = survey[u32(row)]
+        squares += noted[_SQUARES]
+        if noted[_END]:
+            left, right = min(left, noted[_FIRST]), max(right, noted[_END])
+            top, bottom = min(top, f32(row)), f32(row + 1)
+    return (left, top, right, bottom), min(math.sqrt(squares), f32(_PERFECT))
+
+
+@shared
+def _note(
+    lists: tuple[Array, Array, Array, Array],
+    place: tuple[int, int],
+    box: tuple[float, ...],
+    values: tuple[float, float, int],
+) -> None:
+    boxes, visibility, size_mm, kinds = lists
+    if len(boxes):
+        own = boxes[place]
+        own[0], own[1], own[2], own[3] = box
+    if len(visibility):
+        visibility[place] = values[0]
+    if len(size_mm):
+        size_mm[place] = values[1]
+    if len(kinds):
+        kinds[place] = values[2]
+
+
+@shared
+def _list_defects(
+    scene: Record,
+    inserts: Array,
+    surveys: Array,
+    lists: tuple[Array, Array, Array, Array],
+    item: int,
+) -> tuple[int, int]:
+    """Rank the defects that count; return how many are objects, and how many contaminants."""
+    zero, rank, objects, contaminants = f32(0), i32(0), i32(0), i32(0)
+    for slot in range(scene["insert_count"]):
+        insert = inserts[u32(slot)]
+        role, box, visibility = insert["role"], (zero, zero, zero, zero), zero
+        counts = insert["is_met"] != 0 and role != records.PACKAGE
+        if counts and len(surveys):
+            box, visibility = _summed(scene, insert, surveys[item, u32(slot)])
+            counts = role == records.REGION or visibility >= scene["min_visibility"]
+        insert["rank"] = rank if counts else NO_INSERT
+        if counts:
+            _note(lists, (item, u32(rank)), box, (visibility, insert["size_mm"], insert["kind"]))
+            rank, objects = i32(rank + 1), i32(objects + (role == records.OBJECT))
+            contaminants = i32(contaminants + (role == records.CONTAMINANT))
+    for unused in range(rank, lists[3].shape[1]):
+        _note(lists, (item, u32(unused)), (zero, zero, zero, zero), (zero, zero, i32(-1)))
+    return objects, contaminants
+
+
+@shared
+def _class_of(edges: Array, value: float) -> int:
+    exceeded = 0
+    for edge in range(MAX_CLASSES):
+        if value > edges[edge]:
+            exceeded += 1
+    return exceeded
+
+
+@shared
+def finish_tuple(
+    given: tuple[Array, Array, Array, Array, tuple[Array, ...], tuple[Array, ...], int],
+    _first: int,
+    _second: int,
+    item: int,
+) -> None:
+    """Tuples lie along the grid's last axis, where a GPU has the most threads."""
+    scenes, inserts, tallies, surveys, lists, scalars, readings = given
+    label, defect_fraction, cut_off, starved_fraction, clipped_fraction = scalars
+    scene, tally = scenes[item], tallies[item]
+    objects, contaminants = _list_defects(scene, inserts[item], surveys, lists, item)  # type: ignore[arg-type]
+    per_body = f32(1) / max(f32(tally[records.BODY_VOLUME]), f32(1))
+    region = tally[records.REGION_VOLUME]
+    if len(label):
+        edges, classes = scene["class_edges"], scene["classes"]
+        counted = _class_of(edges[0], f32(objects)) * classes[1]
+        counted += _class_of(edges[1], f32(contaminants))
+        label[item] = counted * classes[2] + _class_of(edges[2], f32(region) * per_body)
+    if len(defect_fraction):
+        defect_fraction[item] = f32(region + tally[records.OBJECT_VOLUME]) * per_body
+    cut_off[item] = tally[records.CUT_OFF] != 0
+    starved_fraction[item] = f32(tally[records.STARVED]) / f32(readings)
+    clipped_fraction[item] = f32(tally[records.CLIPPED]) / f32(readings)
+
+
+@shared
+def paint_pixel(
+    given: tuple[Array, Array, Array, Array, Array, Array], item: int, row: int, column: int
+) -> None:
+    scenes, inserts, patches, mask, thickness_mm, instances = given
+    scene, own, total_mm = scenes[item], inserts[item], f32(0)
+    for rank in range(instances.shape[1] if len(instances) else 0):
+        instances[item, u32(rank), row, column] = 0
+    slot = next_insert(scene, own, row, column, i32(0))
+    while slot < scene["insert_count"]:
+        insert = own[u32(slot)]
+        path_mm = patches[item, THICKNESS, cell_of(insert, row, column)]
+        if insert["rank"] != NO_INSERT and path_mm > f32(0):
+            total_mm += path_mm
+            if len(instances):
+                instances[item, u32(insert["rank"]), row, column] = 1
+        slot = next_insert(scene, own, row, column, i32(slot + i32(1)))
+    if len(mask):
+        mask[item, 0, row, column] = total_mm > f32(0)
+    if len(thickness_mm):
+        thickness_mm[item, 0, row, column] = total_mm

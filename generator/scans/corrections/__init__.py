@@ -1,0 +1,1 @@
+"""From a scan's readings to line integrals."""

@@ -1,0 +1,1 @@
+"""Where a scan's source, axis and detector stood."""

@@ -1,0 +1,1 @@
+"""Real radiographs and their labels, as a network takes them."""

@@ -1,0 +1,1 @@
+"""From a volume to an object model, its starter recipe, and its comparison with the scan."""

@@ -1,0 +1,1 @@
+"""Finds a scan's images and settings, and says what they hold."""

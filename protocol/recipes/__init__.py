@@ -1,0 +1,1 @@
+"""Recipes: their schema, the presets, and loading them."""

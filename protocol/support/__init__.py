@@ -1,0 +1,1 @@
+"""Files, progress and text tables, for all packages."""

@@ -1,0 +1,1 @@
+"""What training reads: the stream, a fixed set, or real images."""

@@ -1,0 +1,1 @@
+"""Scores and detection limits on tuples that training never saw."""

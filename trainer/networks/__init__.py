@@ -1,0 +1,1 @@
+"""A network for each task, with its loss and its score."""
