@@ -4,6 +4,7 @@ x-build: &build
   dockerfile: docker/Dockerfile
   args:
     BASE_IMAGE: ${BASE_IMAGE:-python:3.12-slim}
+    TORCH_INDEX: ${TORCH_INDEX:-}
 
 services:
   generator:

@@ -23,6 +23,9 @@ ENV HOME=/cache
 ENTRYPOINT ["xrayfeed"]
 
 FROM base AS trainer
+# PyPI's PyTorch brings several GB of CUDA. An index of CPU builds leaves that out.
+ARG TORCH_INDEX=""
+RUN [ -z "$TORCH_INDEX" ] || pip install --index-url "$TORCH_INDEX" torch torchvision
 RUN python /src/requirements.py train | pip install -r /dev/stdin
 COPY --from=source /dist /dist
 RUN pip install --no-deps /dist/*.whl

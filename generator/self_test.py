@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from xrayfeed.generator import source
 from xrayfeed.generator.compute.cache import cache_folder
 from xrayfeed.generator.compute.devices import USE_THE_CPU, survey
 from xrayfeed.generator.models.model import Material, ObjectModel, Texture
+from xrayfeed.generator.preparation import prepare
 from xrayfeed.generator.versions import GPU_LIBRARIES, code_digest, versions
 from xrayfeed.protocol.comparison import difference, relative_difference
 from xrayfeed.protocol.errors import DeviceError
@@ -51,7 +51,7 @@ def require(recipe: Recipe, gpu: int) -> None:
 def run(recipe: Recipe, gpu: int) -> float:
     """The images' relative difference. If rounding does not explain it, that is a `DeviceError`."""
     job = _small_job(recipe)
-    (sampler, on_cpu, _), (_, on_gpu, _) = (source.prepare(job, each, 1) for each in (None, gpu))
+    (sampler, on_cpu, _), (_, on_gpu, _) = (prepare(job, each, 1) for each in (None, gpu))
     drawn = sampler.sample(0, 0, _TUPLES)
     made, expected = on_gpu.render(drawn), on_cpu.render(drawn)
     on_gpu.release()
@@ -80,10 +80,14 @@ def _small_job(recipe: Recipe) -> Job:
     return Job(parse_recipe(table, "the GPU's self-test"), {sha256(data): data})
 
 
+def _extra_labels(recipe: Recipe) -> list[str]:
+    return [name for name in ("clean", "pose") if name in recipe.labels]
+
+
 def _small_tomograms(recipe: TomogramRecipe) -> dict[str, Any]:
     scatter = {"scatter_fraction": 0.05} if recipe.scanner.scatter_fraction[1] else {}
     return {
-        "labels": ["fractions"],
+        "labels": ["fractions", *_extra_labels(recipe)],
         # Each number of materials has a kernel of its own.
         "phantom": {"materials": _MATERIALS[: len(recipe.phantom.materials)], "size_mm": [10, 20]},
         "spectra": _SPECTRA,
@@ -95,7 +99,7 @@ def _small_tomograms(recipe: TomogramRecipe) -> dict[str, Any]:
 def _small_radiographs(recipe: RadiographRecipe) -> dict[str, Any]:
     scanner = {"source_object_mm": 200, "source_detector_mm": 400, "rays_per_side": 2}
     table: dict[str, Any] = {
-        "labels": ["label", "mask", "thickness_mm", "defect_fraction"],
+        "labels": ["label", "mask", "thickness_mm", "defect_fraction", *_extra_labels(recipe)],
         "object": {"materials": {"body": "water", "stone": "Al", "air": "air"}, "kev": 60},
         "foreign_objects": {"material": "stone", "host": "body", "counts": [0, 1]},
         "region_removal": {"material": "air", "host": "body", "classes": [{"fraction": [0, 0.06]}]},

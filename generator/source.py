@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xrayfeed.generator.compute.devices import choose_devices, describe, gpu_index
 from xrayfeed.generator.compute.jit import core_count
-from xrayfeed.generator.compute.rendering import Renderer, Wait, nothing_to_wait_for
+from xrayfeed.generator.compute.rendering import Wait, nothing_to_wait_for
+from xrayfeed.generator.preparation import prepare
 from xrayfeed.protocol.errors import DeviceError, InputError, OutOfMemoryError
 from xrayfeed.protocol.layout import (
     MAX_BATCH_TUPLES,
@@ -22,7 +23,6 @@ from xrayfeed.protocol.layout import (
 )
 from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.recipes.loading import RecipeLike
-from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
 if TYPE_CHECKING:
     from xrayfeed.generator.compute.gpu_renderer import GpuRenderer
@@ -31,24 +31,6 @@ if TYPE_CHECKING:
 _TRY_MORE_AFTER_S = 600.0
 
 _log = logging.getLogger("xrayfeed")
-
-
-class Sampler(Protocol):
-    def sample(self, seed: int, start: int, count: int) -> Sequence[Array]:
-        """Arrays with one row for each index, drawn on the CPU."""
-
-
-def prepare(job: Job, gpu: int | None, threads: int) -> tuple[Sampler, Renderer, int]:
-    """And the size of the models in bytes."""
-    # Each kind takes time to import.
-    if isinstance(job.recipe, TomogramRecipe):
-        from xrayfeed.generator.tomograms import preparation as tomograms
-
-        return *tomograms.prepare(job.recipe, gpu, threads), 0
-    from xrayfeed.generator.radiographs import preparation as radiographs
-
-    sampler, renderer = radiographs.prepare(job.recipe, job.model_files, gpu, threads)
-    return sampler, renderer, sampler.library.voxels.nbytes
 
 
 class TupleSource:

@@ -1,7 +1,6 @@
 """What generators and trainers agree on: recipes, batch layouts and the wire."""
 
-from xrayfeed.protocol.errors import XrayfeedError
-from xrayfeed.protocol.recipes.loading import load_recipe, preset_names
-from xrayfeed.protocol.recipes.recipe import Recipe
+import lazy_loader
 
-__all__ = ["Recipe", "XrayfeedError", "load_recipe", "preset_names"]
+# Loaded on first use, so that the errors can be had without Pydantic.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

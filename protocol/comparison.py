@@ -23,7 +23,7 @@ def difference(made: Batch, expected: Batch) -> str | None:
     for name, array in expected.items():
         if not np.isfinite(made[name]).all():
             return f"`{name}` is not finite"
-        if found := (_images if name == "image" else _labels)(name, made[name], array):
+        if found := (_images if name in ("image", "clean") else _labels)(name, made[name], array):
             return f"`{name}` differs {found}"
     return None
 

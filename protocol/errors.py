@@ -1,7 +1,17 @@
-"""Errors whose message is meant for the user: it names the cause and the way out."""
+"""Errors whose message is meant for the user: it names the cause and the way out.
+
+A message names an argument as Python does, in backticks: `flats`, or `check=False`. The command
+line rewrites these as its options.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+# The command line sets this, to name its options where a message names arguments.
+rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
 
 _TRAINING = (
-    "torch timm kornia safetensors segmentation_models_pytorch statsmodels tensorboard jinja2 "
+    "torch timm kornia safetensors segmentation_models_pytorch tensorboard jinja2 "
     "onnx onnxruntime onnxscript"
 )
 _EXTRAS = dict.fromkeys(_TRAINING.split(), "train") | {"ray": "ray"}
@@ -41,3 +51,8 @@ def install_hint(error: Exception) -> str | None:
     if name not in _EXTRAS:
         return None
     return f"{name} is missing; run `pip install 'xrayfeed[{_EXTRAS[name]}]'`"
+
+
+def check_within(name: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise InputError(f"`{name}` must be from {least:g} to {most:g}, got {value}")

@@ -44,6 +44,8 @@ def all_fields(recipe: Recipe) -> dict[str, Field]:
     size = recipe.image_size
     common = {
         "image": Field((recipe.channels, *size), "float32"),
+        "clean": Field((recipe.channels, *size), "float32"),
+        "pose": Field((len(recipe.pose_names),), "float32"),
         "starved_fraction": Field((), "float32"),
         "clipped_fraction": Field((), "float32"),
     }

@@ -28,7 +28,7 @@ from xrayfeed.trainer.checkpoints import load_checkpoint
 from xrayfeed.trainer.data.real import RealSet, in_batches
 from xrayfeed.trainer.data.sources import training_device
 from xrayfeed.trainer.evaluation.scoring import score_on
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.run import TrainingRun
 
 # Objects for training and for testing.
 PAPER_SIZES = {"clay": (30, 30), "avocado": (36, 20)}
@@ -47,7 +47,7 @@ def accuracy(recipe: Recipe, images, seed: int, test: dict[str, np.ndarray]) -> 
     else:
         feed = TupleStream(recipe, size, seed, device=device, workers=0)
     with TemporaryDirectory() as folder:
-        Run(feed).fit(Path(folder))
+        TrainingRun(feed).fit(Path(folder))
         network = load_checkpoint(Path(folder)).network.to(device)
     batches = in_batches(test, np.arange(len(test["label"])), size, device)
     return score_on(network, recipe, batches).result()["accuracy"]

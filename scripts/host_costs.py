@@ -23,7 +23,7 @@ import psutil
 from xrayfeed.generator import self_test
 from xrayfeed.generator.compute.devices import gpu_count
 from xrayfeed.generator.radiographs.scenes import sampler
-from xrayfeed.generator.service import supervisor as keeper
+from xrayfeed.generator.service import supervisor
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.generator.service.replies import ReplyMemory
 from xrayfeed.generator.source import TupleSource
@@ -115,7 +115,7 @@ def wire_rows(seconds: float) -> Iterator[tuple[str, list[float]]]:
     """The worker's and the trainer's time, for `avocado`."""
     from xrayfeed.trainer import TupleStream
 
-    keeper.PROGRAM, tcp = "bench.idle_worker", "tcp://127.0.0.1:0"
+    supervisor.PROGRAM, tcp = "bench.idle_worker", "tcp://127.0.0.1:0"
     paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     with TemporaryDirectory() as folder:

@@ -33,7 +33,7 @@ SHARED = {
     Substance: "material",
     ModelSource: "model",
 }
-WIRE_ONLY = ("sha256", "stl")
+WIRE_ONLY = ("sha256", "data", "stl")
 _NOUNS = {bool: "true or false", int: "whole number", float: "number", str: "text"}
 
 
@@ -114,9 +114,11 @@ def tables(section: type[Section], title: str, path: str) -> Iterator[str]:
         yield f"{section.__doc__}\n"
     yield "| key | takes | default | meaning |\n|---|---|---|---|"
     for key, field in section.model_fields.items():
+        if key in WIRE_ONLY:
+            continue
         takes = allowed(field.annotation, field.metadata, nested := [])
         later += [(each, f"{path}{key}", "list" in takes) for each in nested]
-        if key not in WIRE_ONLY and (key in known or not nested):
+        if key in known or not nested:
             yield f"| `{key}` | {takes} | {default(field)} | {known[key]} |"
     for inner, dotted, is_list in later:
         yield from tables(inner, f"`[[{dotted}]]`" if is_list else f"`[{dotted}]`", f"{dotted}.")

@@ -179,6 +179,7 @@ def test_training_is_the_same_while_containers_come_go_crash_and_are_cut_off(
     wait_until(lambda: inspect(generator)["State"]["Health"]["Status"] == "healthy", 60)
     assert not inspect(generator)["HostConfig"]["PortBindings"]
     facts = "import importlib.util as u, os; print(os.getuid() > 0, u.find_spec('torch'))"
+    facts += "; assert not u.find_spec('SimpleITK')"
     assert inside(generator, "python", "-c", facts) == b"True None\n"
     assert b"/kernels-" in inside(generator, "find", "/cache")
     scrape = "import urllib.request as r; print(r.urlopen('http://generator:9555').read())"

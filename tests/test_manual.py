@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import torch
 import trimesh
 from typer.main import get_command
 
+import xrayfeed as library
 from support.scans import GIVEN, counts, depths, rig, write_series
 from xrayfeed.cli.main import app
 from xrayfeed.generator.source import TupleSource
@@ -33,6 +35,11 @@ SHORTER = {
     "evaluate": "--tuples 2 --workers 0",
     "pod": "--tuples 60 --false-alarm-rate 0.1 --set scanner.rays_per_side=1",
     "preview": "--count 2",
+}
+SHORTER_CALLS = {
+    "train": {"steps": 2, "workers": 0, "changes": {"training.validation_tuples": 2}},
+    "evaluate": {"tuples": 2, "workers": 0},
+    "pod": {"tuples": 60, "false_alarm_rate": 0.1},
 }
 # These need other processes or machines, and have tests of their own. Here they are only parsed.
 APART = re.compile(r"xrayfeed (serve|status|bench)|--endpoint|--resume")
@@ -98,13 +105,16 @@ def test_links_and_named_files_exist(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         assert (target := page.parent / path if path else page).exists()
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    named = re.findall(r"\b((?:scripts|protocol|generator|trainer|tests)/[\w/]+\.py)", text)
+    named = re.findall(
+        r"\b((?:scripts|protocol|generator|trainer|xrayfeed|examples|tests)/[\w/]+\.py)", text
+    )
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
-def test_the_reference_is_the_schemas():
-    made = subprocess.check_output([sys.executable, ROOT / "scripts" / "reference.py"], text=True)
-    assert made == (ROOT / "docs" / "reference.md").read_text("utf-8")
+@pytest.mark.parametrize("name", ["reference", "api"])
+def test_the_references_are_made_from_the_source(name):
+    made = subprocess.check_output([sys.executable, ROOT / "scripts" / f"{name}.py"], text=True)
+    assert made == (ROOT / "docs" / f"{name}.md").read_text("utf-8")
 
 
 def with_fragment(fragment):
@@ -128,6 +138,8 @@ def test_examples_run(page, belongings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     endless = TupleStream.__iter__
     monkeypatch.setattr(TupleStream, "__iter__", lambda self: itertools.islice(endless(self), 2))
+    for name, few in SHORTER_CALLS.items():
+        monkeypatch.setattr(library, name, partial(getattr(library, name), **few))
     if page.stem == "real-images":
         typed("xrayfeed model scan/ -o part.npz")
         typed("xrayfeed train part.toml -o runs/part")
@@ -149,7 +161,7 @@ def test_examples_run(page, belongings, tmp_path, monkeypatch):
         elif language == "toml":
             image = TupleSource(with_fragment(tomllib.loads(text))).generate(0, 0, 1)["image"]
             assert np.isfinite(image).all() and image.max() > 0
-        elif "lightning" not in text:
+        elif language == "python" and "lightning" not in text:
             exec(text, known)
     if "stream" in known:
         known["stream"].close()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
@@ -13,11 +14,13 @@ from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.recipes.loading import parse_recipe
-from xrayfeed.protocol.recipes.schema.training import Training
+from xrayfeed.protocol.recipes.schema.training import OWN_NETWORK, Training
+from xrayfeed.protocol.recipes.schema.values import shown
 from xrayfeed.protocol.runs import checkpoint_of
 from xrayfeed.protocol.support.files import claimed, write_bytes
 from xrayfeed.trainer.networks.base import Network, Threshold
 from xrayfeed.trainer.networks.building import build_network
+from xrayfeed.trainer.networks.own_parts import NO_OWN_PARTS, OwnParts
 
 VERSION: Final = 2
 _OPTIMIZER = "optimizer/"
@@ -37,6 +40,8 @@ class Progress(BaseModel):
     real_images: str | None = None
     # Hashes of the real images that the weights were trained or chosen on.
     seen_images: list[str] = []
+    # By role, the names of the user's own network, loss and augmentation. They are only shown.
+    own_parts: dict[str, str] = {}
     loss_scale: dict[str, int | float] = {}
 
     @property
@@ -70,7 +75,8 @@ def save_checkpoint(
 ) -> None:
     header = Header(**dict(progress), recipe=network.recipe.model_dump(mode="json"))
     tensors = network.state_dict() | {_OPTIMIZER + name: each for name, each in optimizer.items()}
-    on_cpu = {name: each.cpu().contiguous() for name, each in tensors.items()}
+    # Copied, since safetensors refuses weights that share their memory.
+    on_cpu = {name: each.to("cpu", copy=True).contiguous() for name, each in tensors.items()}
     write_bytes(path, safetensors.torch.save(on_cpu, {"xrayfeed": header.model_dump_json()}))
 
 
@@ -91,14 +97,30 @@ def read_header(path: Path) -> Header:
     return header
 
 
-def load_checkpoint(path: str | Path) -> Checkpoint:
-    """Load a checkpoint, or the best one of a run's folder, on the CPU and ready to predict."""
+def load_checkpoint(path: str | os.PathLike[str], own: OwnParts = NO_OWN_PARTS) -> Checkpoint:
+    """Load a checkpoint, or the best one of a run's folder, on the CPU and ready to predict.
+
+    It runs no code but `own`, which a run of the user's own network needs.
+    """
     path = checkpoint_of(Path(path))
     header = read_header(path)
-    network = build_network(parse_recipe(header.recipe, str(path)))
+    recipe = parse_recipe(header.recipe, str(path))
+    is_own = recipe.training.network == OWN_NETWORK
+    if is_own and own.network is None:
+        raise InputError(
+            f"{path} holds the weights of your own network, "
+            f"{shown(header.own_parts.get('network'))}, and not its code; give that as `network`, "
+            "such as my_module:Net"
+        )
+    if own.network is not None and not is_own:
+        raise InputError(f"{path} is of {recipe.training.network}; leave out `network`")
+    network = build_network(recipe, own=own.with_copied_network())
     try:
         network.load_state_dict(_tensors(path, of_optimizer=False))
-    except RuntimeError:
+    except RuntimeError as error:
+        if is_own:
+            cause = str(error).splitlines()[-1].strip()
+            raise InputError(f"the weights of {path} do not fit `network`: {cause:.200}") from None
         raise InputError(f"{path} is damaged: its weights do not fit its network") from None
     network.threshold = header.threshold
     return Checkpoint(

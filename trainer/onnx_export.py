@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -43,12 +44,14 @@ class _FromCounts(_Whole):
 
 def export_onnx(
     network: Network, images: torch.Tensor, path: Path, from_counts: bool, force: bool = False
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """Check the file against PyTorch on at least three images, and say what it takes and gives."""
     import onnxruntime
 
     if from_counts and not isinstance(network, DefectFinder):
-        raise InputError("--counts is for radiographs, and this network was trained on tomograms")
+        raise InputError(
+            "`counts=True` is for radiographs, and this network was trained on tomograms"
+        )
     whole = (_FromCounts if from_counts else _Whole)(network).eval()
     inputs = {"image": images}
     if from_counts:
@@ -61,16 +64,20 @@ def export_onnx(
     # Traced on fewer images than it is checked on, so that a fixed batch size would show.
     first, *rest = inputs.values()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            whole.to(memory_format=torch.contiguous_format),
-            (first[:2], *rest),
-            input_names=list(inputs),
-            output_names=names,
-            dynamic_shapes=({0: "batch"}, *[None] * len(rest)),
-            opset_version=_OPSET,
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                whole.to(memory_format=torch.contiguous_format),
+                (first[:2], *rest),
+                input_names=list(inputs),
+                output_names=names,
+                dynamic_shapes=({0: "batch"}, *[None] * len(rest)),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"PyTorch cannot write this network as ONNX: {cause:.300}") from error
     assert program is not None
     program.model.ir_version = _IR_VERSION
     program.model.metadata_props["xrayfeed"] = json.dumps(_facts(network))

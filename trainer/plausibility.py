@@ -127,7 +127,7 @@ def _check_air(network: Decomposer, planes: Array, is_air: Array, levels: Array)
     if ((low / abs(levels) > most + _AIR_SLACK) | (high / abs(levels) < least - _AIR_SLACK)).any():
         raise InputError(
             f"the air at the slice's edge reads {' and '.join(f'{each:.3g}' for each in air)}, and "
-            "should read about 0. Give its value in the files as --offset, and keep the whole "
+            "should read about 0. Give its value in the files as `offsets`, and keep the whole "
             "object in view"
         )
 
@@ -140,7 +140,7 @@ def _check_levels(network: Decomposer, levels: Array) -> None:
         odd = is_usual.argmin()
         raise InputError(
             f"at {names[odd]} the object reads {levels[odd]:.3g} per mm, and training saw "
-            f"{least[odd]:.3g} to {most[odd]:.3g}. If only the unit differs, give --scale (0.1 for "
+            f"{least[odd]:.3g} to {most[odd]:.3g}. If only the unit differs, give `scale` (0.1 for "
             f"1/cm); otherwise {way}"
         )
     is_usual, is_near = (_in_ratio(network, levels, each) for each in (_RATIO_SLACK, _BIN_SLACK))

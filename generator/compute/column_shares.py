@@ -1,7 +1,7 @@
 """How a row's columns are shared out.
 
-On a GPU, the threads of a block take every n-th column. On a CPU the team is one, and the compiler
-vectorises the same loop. A column always has the same owner, so nobody waits for anybody.
+On a GPU, the threads of a block take every n-th column. On a CPU one thread has them all, and the
+compiler vectorises the same loop. A column always has the same owner, so no thread has to wait.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xrayfeed.generator.compute.jit import shared
 
 
-class Team(NamedTuple):
+class ColumnShare(NamedTuple):
     """`size` is a power of two."""
 
     member: int
@@ -17,5 +17,7 @@ class Team(NamedTuple):
 
 
 @shared
-def own(team: Team, first: int, end: int) -> range:
-    return range(first + ((team.member - first) & (team.size - 1)), end, team.size)
+def own(column_share: ColumnShare, first: int, end: int) -> range:
+    return range(
+        first + ((column_share.member - first) & (column_share.size - 1)), end, column_share.size
+    )

@@ -161,7 +161,8 @@ def _bound(dispatcher: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
 
 def _for_numba(argument: Any) -> Any:
     if isinstance(argument, tuple):
-        return tuple(map(_for_numba, argument))
+        # A named tuple stays one.
+        return getattr(argument, "_make", tuple)(map(_for_numba, argument))
     return _Argument(argument) if isinstance(argument, DeviceArray) else argument
 
 

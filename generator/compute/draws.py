@@ -3,7 +3,7 @@
 import math
 
 from xrayfeed.generator.compute.jit import Record, host, u64
-from xrayfeed.generator.compute.matrices import composed, rotation
+from xrayfeed.generator.compute.matrices import composed, rotation, store
 from xrayfeed.generator.compute.random_numbers import random_bits
 from xrayfeed.generator.compute.vectors import Matrix, Vector
 from xrayfeed.protocol.layout import Array
@@ -73,6 +73,16 @@ def direction(stream: Array, in_plane: bool) -> Vector:
     z, angle = (2 * unit(stream) - 1) * (1 - in_plane), math.tau * unit(stream)
     radius = math.sqrt(1 - z * z)
     return radius * math.cos(angle), radius * math.sin(angle), z
+
+
+@host
+def foresee_affine(stream: Array, spans: Record, values: Array) -> None:
+    """Write the scales, shears and turns that `affine` is about to draw."""
+    began = stream[1]
+    store(values[0:], per_axis(stream, spans["scale"]))
+    store(values[3:], per_axis(stream, spans["shear"]))
+    store(values[6:], per_axis(stream, spans["rotation_deg"]))
+    stream[1] = began
 
 
 @host

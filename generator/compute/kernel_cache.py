@@ -7,14 +7,15 @@ misses a change to a function in another file.
 import hashlib
 import inspect
 import pickle
+import re
+import sys
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 from xrayfeed.generator.compute.cache import cache_folder, read_cached, write_cached
 
-_KERNEL_FOLDERS = ("compute", "physics", "radiographs/*", "tomograms", "scans/fdk")
+_IMPORTED = re.compile(r"^from (xrayfeed[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def keep_on_disk(dispatcher: Any, numba_cache: Any) -> Any:
@@ -35,6 +36,7 @@ class _Locator:
     """What Numba asks about where a function's code goes."""
 
     def __init__(self, function: Any) -> None:
+        self._module = function.__module__
         self._py_file, self._line = inspect.getfile(function), function.__code__.co_firstlineno
 
     @classmethod
@@ -42,7 +44,7 @@ class _Locator:
         return cls(function)
 
     def get_cache_path(self) -> str:
-        return str(cache_folder() / f"kernels-{_source_digest()}")
+        return str(cache_folder() / f"kernels-{_source_digest(self._module)}")
 
     def ensure_cache_path(self) -> None:
         """Writing makes the folder."""
@@ -76,9 +78,24 @@ class _Files:
 
 
 @cache
-def _source_digest() -> str:
-    package = Path(__file__).parents[1]
-    paths = [
-        *chain(*(package.glob(f"{name}/*.py") for name in _KERNEL_FOLDERS)),
+def _source_digest(module: str) -> str:
+    """Of a module and all of ours that it imports, since any of them can end up in its kernels."""
+    sources, waiting = {}, [module]
+    while waiting:
+        if (name := waiting.pop()) in sys.modules and name not in sources:
+            sources[name], imported = _source_and_imports(name)
+            waiting += imported
+    return hashlib.sha256("".join(map(sources.__getitem__, sorted(sources))).encode()).hexdigest()[
+        :16
     ]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]
+
+
+@cache
+def _source_and_imports(module: str) -> tuple[str, list[str]]:
+    source = Path(inspect.getfile(sys.modules[module])).read_text("utf-8")
+    imported = [
+        each
+        for package, names in _IMPORTED.findall(source)
+        for each in (package, *(f"{package}.{name}" for name in re.findall(r"\w+", names)))
+    ]
+    return source, imported

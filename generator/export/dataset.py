@@ -92,7 +92,8 @@ def export_tuples(
 
 
 def _manifest(job: Job, kind: str, indices: range, seed: int) -> dict[str, Any]:
-    names = ("channel_names", "class_names", "kind_names", "fraction_names")
+    names: tuple[str, ...] = ("channel_names", "class_names", "kind_names", "fraction_names")
+    names += ("pose_names",) * ("pose" in job.recipe.labels)
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -136,7 +137,7 @@ def _earlier(folder: Path, manifest: dict[str, Any], force: bool) -> dict[str, A
         if value != manifest[key]:
             raise InputError(
                 f"{folder} was exported with another {_CALLED.get(key, key)}; "
-                "choose another folder, or pass --force to replace it"
+                "choose another folder, or pass `force=True` to replace it"
             )
     return found
 
@@ -157,7 +158,7 @@ def _check_same_tuples(
     if found := difference(made, kept):
         raise InputError(
             f"{folder} was exported by other code, which made other tuples ({found}); go on with "
-            "that xrayfeed, choose another folder, or pass --force to replace it"
+            "that xrayfeed, choose another folder, or pass `force=True` to replace it"
         )
 
 
@@ -248,6 +249,7 @@ def _write_one(writer: Format, folder: Path, one: Batch) -> bytes:
     """Return its line of the list."""
     one |= {name: one[name][one["kinds"] >= 0] for name in PER_DEFECT if name in one}
     entry: Entry = {name: value.item() for name, value in one.items() if not value.ndim}
+    entry |= {"pose": one["pose"].tolist()} if "pose" in one else {}
     entry |= {"defects": writer.defects(one)} if "kinds" in one else {}
     entry["files"] = []
     for name, data in writer.files(f"{entry['index']:09}", one).items():

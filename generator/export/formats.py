@@ -23,7 +23,17 @@ Entry = dict[str, Any]
 """A tuple's line in the data set's list."""
 
 # All that any format puts a tuple's files in.
-FOLDERS = ("tuples", "images", "labels", "image", "mask", "thickness_mm", "instances", "fractions")
+FOLDERS = (
+    "tuples",
+    "images",
+    "labels",
+    "image",
+    "mask",
+    "thickness_mm",
+    "instances",
+    "fractions",
+    "clean",
+)
 _VALIDATION_EVERY = 10
 # Half of a grey level, and a little for the rounding of another processor.
 _LEVEL_WITH_ROUNDING = 0.55
@@ -91,7 +101,7 @@ class Tiff(Format):
         maps = {key: planes for key, planes in one.items() if planes.ndim == 3 and len(planes)}
         is_radiograph = isinstance(self._recipe, RadiographRecipe)
         return {
-            f"{key}/{name}.tif": _tiff(maps[key], is_radiograph and key == "image")
+            f"{key}/{name}.tif": _tiff(maps[key], is_radiograph and key in ("image", "clean"))
             for key in dict.fromkeys(["image", *maps])
         }
 

@@ -71,11 +71,7 @@ def read_volume(
         except InputError as error:
             raise ValueError(error) from None
         grey = (frames.read_all() if frames.read_all else _stacked(frames)).reshape(shape)
-        if grey.dtype.kind == "f" and not np.isfinite([grey.min(), grey.max()]).all():
-            raise ValueError("it holds NaN or infinite values; replace them, with 0 for instance")
-    # The median filter takes neither bits, half floats nor a foreign byte order.
-    native = {"b1": "u1", "f2": "f4"}.get(grey.dtype.str[1:], grey.dtype.str[1:])
-    grey, voxel_mm = grey.astype(native, copy=False), frames.voxel_mm
+        grey, voxel_mm = _usable(grey), frames.voxel_mm
     if voxel_mm and not voxel_mm[0]:
         # One slice needs no distance to the next. That of a stack is never guessed.
         voxel_mm = (voxel_mm[2], *voxel_mm[1:]) if grey.ndim == 2 or len(grey) == 1 else None
@@ -86,6 +82,22 @@ def read_volume(
         grey, placement = upright(*without_shear(grey, placement))
     x_mm, y_mm, z_mm = map(float, placement.spacing_mm)
     return Volume(grey, voxel_mm and (z_mm, y_mm, x_mm), placement, (shape, frames.placement))
+
+
+def volume_of(array: Array, check: Check = check_volume) -> Volume:
+    with reading("the array"):
+        check(array.shape)
+        if array.dtype.kind not in "buif":
+            raise ValueError(f"it holds {array.dtype}, not grey values")
+        return Volume(_usable(array), None)
+
+
+def _usable(grey: Array) -> Array:
+    if grey.dtype.kind == "f" and not np.isfinite([grey.min(), grey.max()]).all():
+        raise ValueError("it holds NaN or infinite values; replace them, with 0 for instance")
+    # The median filter takes neither bits, half floats nor a foreign byte order.
+    native = {"b1": "u1", "f2": "f4"}.get(grey.dtype.str[1:], grey.dtype.str[1:])
+    return grey.astype(native, copy=False)
 
 
 def write_volume(path: Path, grey: Array, voxel_mm: float | None, origin_mm: Sides) -> None:
@@ -132,8 +144,8 @@ def _open(path: Path, raw: Raw | None) -> Frames:
     if not path.is_dir():
         if not is_image(path):
             raise ValueError(
-                f"give a {FORMATS} file, or a folder of slices; for raw values, pass --shape and "
-                "--dtype"
+                f"give a {FORMATS} file, or a folder of slices; for raw values, pass `shape` and "
+                "`dtype`"
             )
         return open_file(path)
     if not (files := image_files(path)):
@@ -178,11 +190,11 @@ def _stacked(frames: Frames) -> Array:
 def _open_raw(path: Path, raw: Raw) -> Frames:
     needed, size = math.prod(raw.shape) * np.dtype(raw.dtype).itemsize, path.stat().st_size
     if needed != size or not size:
-        raise ValueError(f"it has {size:,} bytes, but that --shape and --dtype make {needed:,}")
+        raise ValueError(f"it has {size:,} bytes, but that `shape` and `dtype` make {needed:,}")
     grey = np.memmap(path, raw.dtype, "r", shape=raw.shape)
     plane, other = np.asarray(grey[len(grey) // 2]), grey.dtype.newbyteorder()
     if _roughness(plane.view(other)) < _roughness(plane) / 2:
-        raise ValueError(f"its values are noise in this byte order; pass --dtype '{other.str}'")
+        raise ValueError(f"its values are noise in this byte order; pass `dtype='{other.str}'`")
     return Frames.of_array(path.name, grey)
 
 

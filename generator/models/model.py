@@ -29,6 +29,8 @@ Hardening = tuple[tuple[float, float], ...]
 
 
 class Material(NamedTuple):
+    """One of a model's materials: its `name` and its `mu_per_mm`."""
+
     name: str
     mu_per_mm: float
 
@@ -110,6 +112,7 @@ class ObjectModel:
         return [float(n * voxel_mm3) for n in np.asarray(counts)[1 : len(self.materials) + 1]]
 
     def save(self, path: str | Path) -> None:
+        """Write the model's file. `ObjectModel.load(path)` reads it."""
         write_bytes(Path(path), self.to_bytes())
 
     def to_bytes(self, compressed: bool = True) -> bytes:

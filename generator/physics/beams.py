@@ -66,6 +66,7 @@ class SingleEnergy:
                 noise.sigma_count / kept**0.5,
                 noise.noisy_flat,
             )
+            beam["has_noise"] = recipe.detector.noise
             beam["full_scale_count"] = noise.full_scale_count or _NO_LIMIT
 
     def tables(self, substances: Array) -> Array:
@@ -168,7 +169,8 @@ class Spectral:
         beams["scan"], beams["whole_counts"] = channel.scan, True
         beams["signal"][:, :nodes] = signal / total
         beams["counts_per_photon"][:, :nodes] = variance / total * open_count / open_signal
-        beams["open_beam_count"] = open_count[:, 0] * detector.noise
+        beams["open_beam_count"], beams["has_noise"] = open_count[:, 0], detector.noise
+        beams["kvp"] = kvp
 
 
 def _reduce_steps(sums: Array, *paths: Any) -> tuple[Array, Array, Array]:

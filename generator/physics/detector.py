@@ -13,7 +13,7 @@ MANY_PHOTONS = 32
 
 
 class Readout(NamedTuple):
-    """A beam's settings, in registers."""
+    """A beam's settings, in registers. An `open_beam_count` of 0 stands for no noise."""
 
     key: int
     open_beam_count: float
@@ -24,7 +24,8 @@ class Readout(NamedTuple):
 
 @shared
 def readout_of(beam: Record) -> Readout:
-    counts = beam["open_beam_count"], beam["sigma_count"], beam["full_scale_count"]
+    open_count = beam["open_beam_count"] if beam["has_noise"] else f32(0)
+    counts = open_count, beam["sigma_count"], beam["full_scale_count"]
     return Readout(beam["noise_key"], counts[0], counts[1], counts[2], beam["whole_counts"] != 0)
 
 

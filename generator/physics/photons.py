@@ -18,17 +18,25 @@ BEAM = np.dtype(
         ("scan", "u4"),
         ("signal", "f4", MAX_NODES),
         ("counts_per_photon", "f4", MAX_NODES),
-        # An open_beam_count of 0 stands for no noise.
+        # It is 0 if the recipe names no dose. Visibility goes by it, also with the noise left out.
         ("open_beam_count", "f4"),
         ("sigma_count", "f4"),
         ("full_scale_count", "f4"),
         # How much brighter the open beam is than in the flat field, by a drift of the voltage.
         ("drift", "f4"),
+        ("kvp", "f4"),
+        ("has_noise", "u2"),
         ("noisy_flat", "u2"),
         ("whole_counts", "u2"),
     ],
     align=True,
 )
+
+
+def noiseless(beams: Array) -> Array:
+    quiet = beams.copy()
+    quiet["has_noise"] = False
+    return quiet
 
 
 @shared

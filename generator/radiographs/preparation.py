@@ -16,7 +16,7 @@ from xrayfeed.protocol.recipes.schema.sources import ModelSource
 _PRODUCT_VOXELS, _CONTAMINANT_VOXELS = 2**25, 2**19
 
 
-def prepare(
+def prepare_radiographs(
     recipe: RadiographRecipe, model_files: Mapping[str, bytes], gpu: int | None, threads: int
 ) -> tuple[Sampler, Renderer]:
     sampler = Sampler(recipe, load_models(recipe, model_files))

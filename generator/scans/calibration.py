@@ -85,12 +85,12 @@ def calibrate_sample(scan: Scan) -> Calibration:
     if found and found.source == _PROJECTIONS and not _follow_each_other(images):
         raise InputError(
             f"{scan.path}: the views do not follow each other smoothly, so motion would count as "
-            "noise; give the views in their order, or several --flats"
+            "noise; give the views in their order, or several `flats`"
         )
     if not found:
         raise InputError(
             f"{scan.path}: noise is measured on two or more flats, or on the open beam in "
-            f"{NEIGHBOURS} or more views, and these hold none that varies; give --flats"
+            f"{NEIGHBOURS} or more views, and these hold none that varies; give `flats`"
         )
     return found
 

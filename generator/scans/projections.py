@@ -52,7 +52,7 @@ def load_projections(scan: Scan) -> Projections:
     if scan.is_checked and span_deg < _LEAST_SPAN_DEG:
         raise InputError(
             f"{scan.path}: the views span {span_deg:.0f} degrees, and under half a turn would "
-            "smear the object; check --span-deg, or pass --no-check"
+            "smear the object; check `span_deg`, or pass `check=False`"
         )
     stated = Projections(scan, *read_depths(scan), geometry)
     images = stated.images
@@ -114,7 +114,7 @@ def _with_span(scan: Scan, fit: _Fit) -> _Fit:
     if steps and fit.or_better(seen) is not fit:
         raise InputError(
             f"{scan.path}: by the images, the last view lies {seen_deg:.0f} degrees from the "
-            f"first, and not {stated_deg:.0f}; check --span-deg, or pass --no-check"
+            f"first, and not {stated_deg:.0f}; check `span_deg`, or pass `check=False`"
         )
     return fit
 
@@ -130,15 +130,15 @@ def _refuse_misfit(scan: Scan, misfit: Misfit, shows_axis: bool) -> None:
         raise InputError(
             f"{scan.path}: the views do not agree; their reconstruction leaves "
             f"{min(misfit.share, 1):.0%} of their motion unexplained. Check the files' order, the "
-            f"angles, the distances, the axis's offset and whether it is --axis {other}. If the "
-            "object moved, scan again, or pass --no-check"
+            f"angles, the distances, the axis's offset and whether it is `axis='{other}'`. If the "
+            "object moved, scan again, or pass `check=False`"
         )
     is_odd = misfit.by_view > _MOST_VIEW_MISFIT + _WORST_TO_USUAL * max(misfit.share, 0)
     if is_odd.any():
         worst = scan.views.names[int(misfit.by_view.argmax())]
         raise InputError(
             f"{scan.path}: {worst} does not agree with the other views ({is_odd.sum()} in all). It "
-            "is out of order, a dark, a flat or a lost frame; take it out, or pass --no-check"
+            "is out of order, a dark, a flat or a lost frame; take it out, or pass `check=False`"
         )
 
 

@@ -47,7 +47,7 @@ def reconstruct(
     if cupping and not (cupping.is_hardening or hardening):
         scan.remark(
             "The object is denser towards its surface, but not as beam hardening makes it, so that "
-            "is kept. If it is one material, pass --hardening."
+            "is kept. If it is one material, pass `hardening=True`."
         )
     elif cupping:
         linearise = cupping.correction
@@ -69,5 +69,5 @@ def refuse_cut_object(projections: Projections) -> None:
     if scan.is_checked and is_cut[deepest > deepest.max() / 2].mean() > 0.5:
         raise InputError(
             f"{scan.path}: the object is wider than the field of view, so a model would be only "
-            "its core; scan all of it, or pass --no-check"
+            "its core; scan all of it, or pass `check=False`"
         )

@@ -127,7 +127,7 @@ def open_scan(path: str | Path, geometry_file: str | Path | None = None, **given
         if frames and frames.shape != views.shape:
             raise InputError(
                 f"the {kind}, such as {frames.names[0]}, have {frames.shape} pixels and the "
-                f"projections {views.shape}; name the right ones with --{kind}, or move them away"
+                f"projections {views.shape}; name the right ones with `{kind}`, or move them away"
             )
     return Scan(path, views, darks, flats, own, stated, vectors, numbers, angles, remarks)
 

@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from xrayfeed.generator.service.listening import Listener
 from xrayfeed.generator.service.reports import Assignment
-from xrayfeed.generator.service.roster import open_door, refuse_open_access
-from xrayfeed.generator.service.supervisor import Keeper
+from xrayfeed.generator.service.roster import refuse_open_access, serve_roster
+from xrayfeed.generator.service.supervisor import Supervisor
 from xrayfeed.protocol.errors import WireError
 from xrayfeed.protocol.wire.endpoints import tcp_address
 from xrayfeed.protocol.wire.keys import read_pool_key
@@ -29,7 +29,7 @@ _CONNECT_S = 10.0
 # Ray counts resources in these steps.
 _RESOLUTION = 10_000
 
-_KeeperActor = ray.remote(Keeper)
+_KeeperActor = ray.remote(Supervisor)
 _log = logging.getLogger("xrayfeed")
 
 
@@ -79,8 +79,8 @@ class ClusterPool:
         self._statuses: dict[Place, WorkerStatus] = {}
         self._closed = threading.Event()
         with ExitStack() as stack:
-            door = stack.enter_context(closing(Listener(address)))
-            self.endpoint = door.address
+            listener = stack.enter_context(closing(Listener(address)))
+            self.endpoint = listener.address
             try:
                 if ray_address != "auto":
                     # Ray itself would go on trying for many minutes.
@@ -95,7 +95,7 @@ class ClusterPool:
             stack.callback(ray.shutdown)
             has_gpus = "GPU" in ray.cluster_resources()
             self._on_gpus = device == "cuda" or (device == "auto" and has_gpus)
-            open_door(stack, door, key_file, self.roster)
+            serve_roster(stack, listener, key_file, self.roster)
             thread = threading.Thread(target=self._follow, daemon=True)
             thread.start()
             stack.callback(thread.join)

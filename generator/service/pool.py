@@ -13,8 +13,8 @@ from typing import Self
 from xrayfeed.generator.compute.devices import choose_devices
 from xrayfeed.generator.service.listening import Listener
 from xrayfeed.generator.service.reports import Assignment
-from xrayfeed.generator.service.roster import open_door, refuse_open_access
-from xrayfeed.generator.service.supervisor import Keeper
+from xrayfeed.generator.service.roster import refuse_open_access, serve_roster
+from xrayfeed.generator.service.supervisor import Supervisor
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.wire.endpoints import ipc_address, socket_path, worker_address
 from xrayfeed.protocol.wire.keys import read_pool_key
@@ -47,15 +47,15 @@ class Pool:
         elif address and not trusted_network:
             refuse_open_access(address)
         devices = devices or choose_devices()
-        keepers: list[Keeper] = []
-        self.roster = partial(_roster, keepers)
+        supervisors: list[Supervisor] = []
+        self.roster = partial(_roster, supervisors)
         with ExitStack() as stack:
             folders = [] if address else [Path(tempfile.mkdtemp(prefix="xrayfeed-"))]
             for folder in folders:
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
             address = address or ipc_address(folders[0] / "pool")
-            door = stack.enter_context(closing(Listener(address)))
-            self.endpoint = door.address
+            listener = stack.enter_context(closing(Listener(address)))
+            self.endpoint = listener.address
             addresses = _after(address, workers)
             files = [path for each in (address, *addresses) if (path := socket_path(each))]
             for number, each in enumerate(addresses):
@@ -65,11 +65,11 @@ class Pool:
                     key_file=key_file,
                     leftovers=files + folders,
                 )
-                keepers.append(stack.enter_context(closing(Keeper(each, assignment))))
-            open_door(stack, door, key_file, self.roster)
-            for keeper in keepers:
-                keeper.started.wait()
-                if (status := keeper.status()).restarts:
+                supervisors.append(stack.enter_context(closing(Supervisor(each, assignment))))
+            serve_roster(stack, listener, key_file, self.roster)
+            for supervisor in supervisors:
+                supervisor.started.wait()
+                if (status := supervisor.status()).restarts:
                     raise WireError(f"a worker could not start: {status.last_error}")
             self.close = weakref.finalize(self, _close, stack.pop_all(), os.getpid())
 
@@ -88,8 +88,8 @@ def _after(address: str, workers: int) -> list[str]:
     return [worker_address(address, port and port + number) for number in numbers]
 
 
-def _roster(keepers: list[Keeper]) -> Roster:
-    return Roster(workers=[keeper.status() for keeper in keepers])
+def _roster(supervisors: list[Supervisor]) -> Roster:
+    return Roster(workers=[supervisor.status() for supervisor in supervisors])
 
 
 _inherited: list[ExitStack] = []

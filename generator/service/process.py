@@ -1,4 +1,4 @@
-"""A worker's process: it serves one socket, reports to its keeper, and ends with it."""
+"""A worker's process: it serves one socket, reports to its supervisor, and ends with it."""
 
 import os
 import resource

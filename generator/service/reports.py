@@ -1,4 +1,4 @@
-"""What a keeper tells its worker process at the start, and what it hears back."""
+"""What a supervisor tells its worker process at the start, and what it hears back."""
 
 from pathlib import Path
 

@@ -24,12 +24,12 @@ def refuse_open_access(address: str, is_cluster: bool = False) -> None:
     if is_cluster or not is_local:
         raise InputError(
             f"whoever can reach {'the cluster' if is_cluster else address} could use this pool, "
-            "and read the models sent to it; make keys with `xrayfeed keys` and pass --key, or "
-            "pass --trusted-network if that is fine"
+            "and read the models sent to it; make keys with `xrayfeed keys` and pass `key`, or "
+            "pass `trusted_network=True` if that is fine"
         )
 
 
-def open_door(
+def serve_roster(
     stack: ExitStack, listener: Listener, key_file: Path | None, roster: Callable[[], Roster]
 ) -> None:
     """Answer in a thread, until the stack closes."""

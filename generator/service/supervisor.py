@@ -33,7 +33,7 @@ _COUNTS = ("tuples", "refusals", "errors")
 _log = logging.getLogger("xrayfeed")
 
 
-class Keeper:
+class Supervisor:
     """Restarts the worker when it ends, freezes or is stuck. The address stays the same."""
 
     def __init__(self, address: str, assignment: Assignment) -> None:
@@ -47,7 +47,7 @@ class Keeper:
         self.started = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         self._closed, self._lock = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._keep, name="xrayfeed-keeper", daemon=True)
+        self._thread = threading.Thread(target=self._keep, name="xrayfeed-supervisor", daemon=True)
         self._thread.start()
 
     def status(self) -> WorkerStatus:

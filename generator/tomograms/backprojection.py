@@ -8,7 +8,7 @@ Where the number of views is no multiple of four, some lanes hold zeros.
 import math
 from typing import NamedTuple
 
-from xrayfeed.generator.compute.column_shares import Team, own
+from xrayfeed.generator.compute.column_shares import ColumnShare, own
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32, u64
 from xrayfeed.protocol.layout import Array
 
@@ -47,7 +47,11 @@ def _index(column: int, lane: int, lanes_last: bool) -> tuple[int, int]:
 
 @shared
 def pack_group(
-    team: Team, filtered: Array, packed: Array, place: tuple[int, int, int], lanes_last: bool
+    column_share: ColumnShare,
+    filtered: Array,
+    packed: Array,
+    place: tuple[int, int, int],
+    lanes_last: bool,
 ) -> None:
     """From (item, channel, view, column) to (item, pair, group, column and lane)."""
     item, pair, group = place
@@ -59,7 +63,7 @@ def pack_group(
         quarters = lane // PAIR * views + group * (views // packed.shape[2])
         present = quarters % TURNS == 0 and channel < channels
         source = filtered[item, channel if present else 0, quarters // TURNS]
-        for column in own(team, 0, columns):
+        for column in own(column_share, 0, columns):
             target[_index(column, lane, lanes_last)] = source[u64(column)] if present else f32(0)
 
 
@@ -130,12 +134,12 @@ def store_lanes(at: Array, sums: Lanes) -> None:
 
 
 @shared
-def unfold_row(team: Team, sums: Array, image: Array, row: int) -> None:
+def unfold_row(column_share: ColumnShare, sums: Array, image: Array, row: int) -> None:
     """A row of `image` (channel, row, column), from `sums` (pair, row, column, lane)."""
     last = image.shape[1] - 1
     for channel in range(len(image)):
         lanes, lane = sums[channel // PAIR], channel % PAIR
-        for column in own(team, 0, last + 1):
+        for column in own(column_share, 0, last + 1):
             image[channel, row, column] = (
                 lanes[row, column, lane]
                 + lanes[last - column, row, lane + PAIR]

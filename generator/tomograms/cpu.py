@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 
 from xrayfeed.generator.compute import interruption
-from xrayfeed.generator.compute.column_shares import Team
+from xrayfeed.generator.compute.column_shares import ColumnShare
 from xrayfeed.generator.compute.jit import entry, packed_entry, u64, with_step
 from xrayfeed.generator.compute.rendering import Wait, nothing_to_wait_for
 from xrayfeed.generator.compute.threads import share_out
@@ -23,7 +23,7 @@ from xrayfeed.generator.tomograms.backprojection import (
 from xrayfeed.generator.tomograms.labels import finish_row
 from xrayfeed.generator.tomograms.pipeline import Pipeline, view_directions
 from xrayfeed.generator.tomograms.projection import read_row, transmit_tile
-from xrayfeed.generator.tomograms.records import Drawn
+from xrayfeed.generator.tomograms.records import Crossed, Drawn, Outlines, Outputs, Seen
 from xrayfeed.generator.tomograms.steps import STEPS, Step
 from xrayfeed.protocol.layout import Array, Batch, rows_of
 from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
@@ -36,17 +36,24 @@ step: Step
 
 @entry
 def _transmit_views(
-    mu_per_mm: Array, drawn: Any, seen: Any, counted: tuple[int, ...], work: Array, signals: Array
+    mu_per_mm: Array,
+    drawn: Crossed,
+    seen: Seen,
+    counted: tuple[int, ...],
+    work: Array,
+    signals: Array,
 ) -> None:
     for view in range(signals.shape[3]):
-        transmit_tile(Team(0, 1), mu_per_mm, drawn, seen, len(counted), work, signals, (0, view, 0))
+        transmit_tile(
+            ColumnShare(0, 1), mu_per_mm, drawn, seen, len(counted), work, signals, (0, view, 0)
+        )
 
 
 @entry
 def _read_rows(slices: Array, beams: Array, signals: Array, rows: Array, tallies: Array) -> None:
     for channel in range(rows.shape[1]):
         for view in range(rows.shape[2]):
-            counts = read_row(Team(0, 1), slices, beams, signals, rows, (0, channel, view))
+            counts = read_row(ColumnShare(0, 1), slices, beams, signals, rows, (0, channel, view))
             tallies[0, 0] += counts[0]
             tallies[0, 1] += counts[1]
 
@@ -55,7 +62,7 @@ def _read_rows(slices: Array, beams: Array, signals: Array, rows: Array, tallies
 def _pack_groups(filtered: Array, packed: Array) -> None:
     for pair in range(packed.shape[1]):
         for group in range(packed.shape[2]):
-            pack_group(Team(0, 1), filtered, packed, (0, pair, group), True)
+            pack_group(ColumnShare(0, 1), filtered, packed, (0, pair, group), True)
 
 
 @packed_entry
@@ -81,15 +88,17 @@ def _gather_groups(scene: Any, groups: Array, directions: Array, hits: Any, sums
 
 
 @entry
-def _finish_rows(drawn: Any, sums: Array, tallies: Array, outputs: Any, views: int) -> None:
+def _finish_rows(
+    drawn: Outlines, sums: Array, tallies: Array, outputs: Outputs, views: int
+) -> None:
     for row in range(sums.shape[2]):
-        finish_row(Team(0, 1), drawn, sums, tallies, outputs, views, 0, row)
+        finish_row(ColumnShare(0, 1), drawn, sums, tallies, outputs, views, 0, row)
 
 
-def _rows(given: Any, grid: tuple[int, ...]) -> None:
+def _rows(given: tuple[Array, ...], grid: tuple[int, ...]) -> None:
     for channel in range(grid[1]):
         for view in range(grid[2]):
-            step(Team(0, 1), given, 0, channel, view)  # noqa: F821
+            step(ColumnShare(0, 1), given, 0, channel, view)  # noqa: F821
 
 
 _LOOPS = {each: entry(with_step(_rows, each)) for each in STEPS}
@@ -105,7 +114,11 @@ class CpuTomograms(Pipeline):
         self._constants = mu_per_mm, *view_directions(recipe.scanner.views)
 
     def begin(self, drawn: Sequence[Array], batch: Batch) -> Wait:
-        outputs = {"fractions": batch["image"][:0]} | batch
+        outputs = {
+            "fractions": batch["image"][:0],
+            "clean": batch["image"][:0],
+            "pose": np.empty((0, 0), np.float32),
+        } | batch
 
         def run(item: int) -> None:
             some = slice(item, item + 1)
@@ -126,7 +139,7 @@ class CpuTomograms(Pipeline):
     def _each(self, step: Step, grid: tuple[int, ...], given: tuple[Array, ...]) -> None:
         _LOOPS[step](given, grid)
 
-    def _transmit(self, drawn: Any, seen: tuple[Array, ...], signals: Array) -> None:
+    def _transmit(self, drawn: Crossed, seen: Seen, signals: Array) -> None:
         # A tuple's length is known to the compiler, which so unrolls the loops over materials.
         counted = (0,) * self._constants[0].shape[-1]
         work = np.empty((len(counted) + 2, signals.shape[-1]), np.float32)

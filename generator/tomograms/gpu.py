@@ -9,10 +9,11 @@ import cupyx.scipy.fft
 import numpy as np
 import scipy.fft
 
-from xrayfeed.generator.compute.column_shares import Team
+from xrayfeed.generator.compute.column_shares import ColumnShare
 from xrayfeed.generator.compute.cuda import DeviceArray, cuda, kernel, memory_bytes, stream_of
 from xrayfeed.generator.compute.gpu_renderer import GpuRenderer, Outputs
 from xrayfeed.generator.compute.jit import f32, u32, u64, with_step
+from xrayfeed.generator.tomograms import records
 from xrayfeed.generator.tomograms.backprojection import (
     add_group,
     locate,
@@ -23,14 +24,14 @@ from xrayfeed.generator.tomograms.backprojection import (
 from xrayfeed.generator.tomograms.labels import finish_row
 from xrayfeed.generator.tomograms.pipeline import Inputs, Pipeline, view_directions
 from xrayfeed.generator.tomograms.projection import read_row, transmit_tile
-from xrayfeed.generator.tomograms.records import Drawn
+from xrayfeed.generator.tomograms.records import Crossed, Drawn, Outlines, Seen
 from xrayfeed.generator.tomograms.steps import STEPS, Step
 from xrayfeed.protocol.layout import Array, rows_of
 from xrayfeed.protocol.recipes.schema.tomograms import MAX_PHANTOM_MATERIALS, TomogramRecipe
 
-_TEAM = 128
+_ROW_THREADS = 128
 # Four columns a thread share the cost of finding the edges that cross them.
-_TILE = 4 * _TEAM
+_TILE = 4 * _ROW_THREADS
 _WORK_SHAPE = MAX_PHANTOM_MATERIALS + 2, _TILE
 # A warp covers 8 x 4 pixels, whose columns in any view lie close together.
 _GATHER_BLOCK = 8, 16
@@ -45,18 +46,20 @@ step: Step
 
 @kernel
 def transmit_kernel(
-    mu_per_mm: Array, drawn: Any, seen: Any, counted: tuple[int, ...], signals: Array
+    mu_per_mm: Array, drawn: Crossed, seen: Seen, counted: tuple[int, ...], signals: Array
 ) -> None:
     work = cuda.shared.array(_WORK_SHAPE, np.float32)
-    team = Team(cuda.threadIdx.x, _TEAM)
+    column_share = ColumnShare(cuda.threadIdx.x, _ROW_THREADS)
     place = cuda.blockIdx.z, cuda.blockIdx.y, cuda.blockIdx.x * _TILE
-    transmit_tile(team, mu_per_mm, drawn, seen, len(counted), work, signals, place)
+    transmit_tile(column_share, mu_per_mm, drawn, seen, len(counted), work, signals, place)
 
 
 @kernel
 def read_kernel(slices: Array, beams: Array, signals: Array, rows: Array, tallies: Array) -> None:
     place = cuda.blockIdx.z, cuda.blockIdx.y, cuda.blockIdx.x
-    counts = read_row(Team(cuda.threadIdx.x, _TEAM), slices, beams, signals, rows, place)
+    counts = read_row(
+        ColumnShare(cuda.threadIdx.x, _ROW_THREADS), slices, beams, signals, rows, place
+    )
     for slot in range(2):
         if counts[slot]:
             cuda.atomic.add(tallies, (cuda.blockIdx.z, slot), np.int64(counts[slot]))
@@ -65,7 +68,7 @@ def read_kernel(slices: Array, beams: Array, signals: Array, rows: Array, tallie
 @kernel
 def pack_kernel(filtered: Array, packed: Array) -> None:
     place = cuda.blockIdx.z, cuda.blockIdx.y, cuda.blockIdx.x
-    pack_group(Team(cuda.threadIdx.x, _TEAM), filtered, packed, place, False)
+    pack_group(ColumnShare(cuda.threadIdx.x, _ROW_THREADS), filtered, packed, place, False)
 
 
 @kernel
@@ -83,16 +86,18 @@ def gather_kernel(slices: Array, packed: Array, directions: Array, sums: Array) 
 
 
 @kernel
-def finish_kernel(drawn: Any, sums: Array, tallies: Array, outputs: Any, views: int) -> None:
-    team = Team(cuda.threadIdx.x, _TEAM)
-    finish_row(team, drawn, sums, tallies, outputs, views, cuda.blockIdx.y, cuda.blockIdx.x)
+def finish_kernel(
+    drawn: Outlines, sums: Array, tallies: Array, outputs: records.Outputs, views: int
+) -> None:
+    column_share = ColumnShare(cuda.threadIdx.x, _ROW_THREADS)
+    finish_row(column_share, drawn, sums, tallies, outputs, views, cuda.blockIdx.y, cuda.blockIdx.x)
 
 
-def _rows(given: Any, views: int) -> None:
+def _rows(given: tuple[Array, ...], views: int) -> None:
     view = cuda.blockIdx.x * _ROWS_PER_BLOCK + cuda.threadIdx.y
     if view < views:
-        team = Team(cuda.threadIdx.x, _WARP)
-        step(team, given, cuda.blockIdx.z, cuda.blockIdx.y, view)  # noqa: F821
+        column_share = ColumnShare(cuda.threadIdx.x, _WARP)
+        step(column_share, given, cuda.blockIdx.z, cuda.blockIdx.y, view)  # noqa: F821
 
 
 KERNELS = {each: kernel(with_step(_rows, each)) for each in STEPS}
@@ -146,28 +151,34 @@ class GpuTomograms(GpuRenderer, Pipeline):
         blocks = -(-grid[2] // _ROWS_PER_BLOCK), grid[1], grid[0]
         self._launch(KERNELS[step], blocks, (_WARP, _ROWS_PER_BLOCK), arrays, grid[2])
 
-    def _transmit(self, drawn: Any, seen: tuple[Array, ...], signals: Array) -> None:
+    def _transmit(self, drawn: Crossed, seen: Seen, signals: Array) -> None:
         mu_per_mm, (_, items, _, views, columns) = self._constants[0], signals.shape
         blocks, counted = (-(-columns // _TILE), views, items), (0,) * mu_per_mm.shape[1]
-        self._launch(transmit_kernel, blocks, [_TEAM], mu_per_mm, drawn, seen, counted, signals)
+        self._launch(
+            transmit_kernel, blocks, [_ROW_THREADS], mu_per_mm, drawn, seen, counted, signals
+        )
 
     def _read(
         self, slices: Array, beams: Array, signals: Array, rows: Array, tallies: Array
     ) -> None:
         arguments = slices, beams, signals, DeviceArray.of(rows), tallies
-        self._launch(read_kernel, rows.shape[2::-1], [_TEAM], *arguments)
+        self._launch(read_kernel, rows.shape[2::-1], [_ROW_THREADS], *arguments)
 
     def _pack(self, filtered: Array, packed: Array) -> None:
-        self._launch(pack_kernel, packed.shape[2::-1], [_TEAM], DeviceArray.of(filtered), packed)
+        self._launch(
+            pack_kernel, packed.shape[2::-1], [_ROW_THREADS], DeviceArray.of(filtered), packed
+        )
 
     def _gather(self, slices: Array, packed: Array, directions: Array, sums: Array) -> None:
         items, pairs, pixels = sums.shape[:3]
         blocks = -(-pixels // _GATHER_BLOCK[0]), -(-pixels // _GATHER_BLOCK[1]), items * pairs
         self._launch(gather_kernel, blocks, _GATHER_BLOCK, slices, packed, directions, sums)
 
-    def _finish(self, drawn: Any, sums: Array, tallies: Array, outputs: Any, views: int) -> None:
+    def _finish(
+        self, drawn: Outlines, sums: Array, tallies: Array, outputs: records.Outputs, views: int
+    ) -> None:
         blocks = sums.shape[2], len(sums)
-        self._launch(finish_kernel, blocks, [_TEAM], drawn, sums, tallies, outputs, views)
+        self._launch(finish_kernel, blocks, [_ROW_THREADS], drawn, sums, tallies, outputs, views)
 
 
 def _device_array(array: Any) -> DeviceArray:

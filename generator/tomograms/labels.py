@@ -1,11 +1,11 @@
-"""A tuple's labels, and the last step of its image. An unwanted output has length 0."""
+"""A tuple's labels, and the last step of its image."""
 
-from xrayfeed.generator.compute.column_shares import Team, own
+from xrayfeed.generator.compute.column_shares import ColumnShare, own
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u64
 from xrayfeed.generator.tomograms.backprojection import unfold_row
+from xrayfeed.generator.tomograms.records import Outlines, Outputs
 from xrayfeed.protocol.layout import Array
 
-OUTPUTS = ("image", "fractions", "pixel_mm", "starved_fraction", "clipped_fraction")
 # Keeps an upright edge's extent from being 0.
 _LEAST_EXTENT = 2.0**-14
 # Less material than this is what rounding left of edges that cancel.
@@ -19,7 +19,11 @@ def _unit(x: float) -> float:
 
 @shared
 def _cover_row(
-    team: Team, scene: Record, edges: tuple[Array, Array, Array], fractions: Array, row: int
+    column_share: ColumnShare,
+    scene: Record,
+    edges: tuple[Array, Array, Array],
+    fractions: Array,
+    row: int,
 ) -> None:
     """Exact area averages: each edge adds its jump, times the pixel's area to its left."""
     vertices_mm, ends, jumps = edges
@@ -27,7 +31,7 @@ def _cover_row(
     per_mm, middle = f32(1) / scene["pixel_mm"], f32(0.5) * f32(i32(pixels))
     lift = middle - f32(i32(row))
     for channel in range(len(fractions)):
-        for column in own(team, 0, pixels):
+        for column in own(column_share, 0, pixels):
             fractions[channel, row, u64(column)] = 0
     for edge in range(scene["edges"]):
         start, end = vertices_mm[ends[edge, 0]], vertices_mm[ends[edge, 1]]
@@ -41,14 +45,14 @@ def _cover_row(
         least_x, most_x = min(from_x, to_x), max(from_x, to_x)
         for material in range(materials):
             jump, target = rise * jumps[edge, material], fractions[material, row]
-            for column in own(team, 0, min(i32(most_x) + 1, pixels)):
+            for column in own(column_share, 0, min(i32(most_x) + 1, pixels)):
                 # The mean, along the edge, of the pixel's width to the left of it.
                 low = min(least_x - f32(i32(column)), f32(1))
                 high = max(most_x - f32(i32(column)), low + f32(_LEAST_EXTENT))
                 inside = (_unit(high) - _unit(low)) * (_unit(high) + _unit(low)) * f32(0.5)
                 area = (inside + max(high - f32(1), f32(0))) / (high - low)
                 target[u64(column)] += jump * area
-    for column in own(team, 0, pixels):
+    for column in own(column_share, 0, pixels):
         total = f32(0)
         for material in range(materials):
             total += fractions[material, row, column]
@@ -62,24 +66,26 @@ def _cover_row(
 
 @shared
 def finish_row(
-    team: Team,
-    drawn: tuple[Array, Array, Array, Array],
+    column_share: ColumnShare,
+    drawn: Outlines,
     sums: Array,
     tallies: Array,
-    outputs: tuple[Array, Array, Array, Array, Array],
+    outputs: Outputs,
     views: int,
     item: int,
     row: int,
 ) -> None:
     slices, vertices_mm, ends, jumps = drawn
-    image, fractions, pixel_mm, starved_fraction, clipped_fraction = outputs
+    image, fractions, pose, pixel_mm, starved_fraction, clipped_fraction = outputs
     scene = slices[item]
-    unfold_row(team, sums[item], image[item], row)
+    unfold_row(column_share, sums[item], image[item], row)
     if len(fractions):
         edges = vertices_mm[item, 0], ends[item], jumps[item]
-        _cover_row(team, scene, edges, fractions[item], row)
-    if row == 0 and team.member == 0:
+        _cover_row(column_share, scene, edges, fractions[item], row)
+    if row == 0 and column_share.member == 0:
         readings = f32(image.shape[1] * views * int(scene["width"]))
+        for at in range(pose.shape[1] if len(pose) else 0):
+            pose[item, at] = scene["pose"][at]
         pixel_mm[item] = scene["pixel_mm"]
         starved_fraction[item] = f32(tallies[item, 0]) / readings
         clipped_fraction[item] = f32(tallies[item, 1]) / readings

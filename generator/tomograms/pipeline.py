@@ -8,10 +8,10 @@ import numpy as np
 
 from xrayfeed.generator.compute import interruption
 from xrayfeed.generator.compute.rendering import Renderer
+from xrayfeed.generator.physics.photons import noiseless
 from xrayfeed.generator.tomograms import filters, steps
 from xrayfeed.generator.tomograms.backprojection import LANES, PAIR, TURNS, group_count
-from xrayfeed.generator.tomograms.labels import OUTPUTS
-from xrayfeed.generator.tomograms.records import Drawn
+from xrayfeed.generator.tomograms.records import Crossed, Drawn, Outlines, Outputs, Seen
 from xrayfeed.protocol.layout import Array, Batch
 from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
@@ -27,6 +27,8 @@ class Inputs(NamedTuple):
     gaussians: Array
     slices: Array
     beams: Array
+    # With no columns, unless `clean` is wanted.
+    noiseless_beams: Array
     ends: Array
     jumps: Array
     # Last, since its size varies the most, and would move all arrays behind it on a GPU.
@@ -63,9 +65,18 @@ class Pipeline(Renderer):
             gaussians = filters.gaussian_responses(blur_length, slices["scatter_columns"])
         tallies = np.zeros((len(slices), 2), np.int64)
         edges = drawn.ends, drawn.jumps, drawn.vertices_mm
-        return Inputs(tallies, ramps, gaussians, slices, drawn.beams, *edges)
+        quiet = noiseless(drawn.beams) if "clean" in self._recipe.labels else drawn.beams[:, :0]
+        return Inputs(tallies, ramps, gaussians, slices, drawn.beams, quiet, *edges)
 
     def render_some(self, given: Inputs, outputs: Batch, columns: int) -> None:
+        wanted = Outputs(*(outputs[name] for name in Outputs._fields))
+        # First, since it leaves the tallies at 0 and its labels are written over.
+        if len(outputs["clean"]):
+            clean = wanted._replace(image=outputs["clean"], fractions=wanted.fractions[:0])
+            self._reconstruct(given._replace(beams=given.noiseless_beams), clean, columns)
+        self._reconstruct(given, wanted, columns)
+
+    def _reconstruct(self, given: Inputs, outputs: Outputs, columns: int) -> None:
         recipe, views = self._recipe, self._recipe.scanner.views
         filtered = self._filtered(self.sinograms(given, columns), given.ramps)
         pairs = len(given.slices), -(-recipe.channels // PAIR)
@@ -75,19 +86,21 @@ class Pipeline(Renderer):
         self._pack(filtered, packed)
         sums = self._scratch("sums", (*pairs, *recipe.image_size, LANES))
         self._gather(given.slices, packed, self._constants[2], sums)
-        drawn = given.slices, given.vertices_mm, given.ends, given.jumps
-        self._finish(drawn, sums, given.tallies, tuple(outputs[name] for name in OUTPUTS), views)
+        drawn = Outlines(given.slices, given.vertices_mm, given.ends, given.jumps)
+        self._finish(drawn, sums, given.tallies, outputs, views)
 
     def sinograms(self, given: Inputs, columns: int) -> Array:
         """Cosine-weighted and padded (item, channel, view, column)."""
         slices, views = given.slices, self._recipe.scanner.views
         shape = len(slices), self._recipe.channels, views
         items, scans, vertices, _ = given.vertices_mm.shape
-        seen = tuple(self._scratch(name, (items, scans, views, vertices)) for name in "xy")
+        seen = Seen(
+            *(self._scratch(name, (items, scans, views, vertices)) for name in Seen._fields)
+        )
         projected = slices, given.vertices_mm, self._constants[1], *seen
         self._each(steps.project_vertices, (items, scans, views), projected)
         signals = self._scratch("signals", (2, *shape, columns))
-        self._transmit((slices, given.beams, given.ends, given.jumps), seen, signals)
+        self._transmit(Crossed(slices, given.beams, given.ends, given.jumps), seen, signals)
         ramp_length, blur_length = self._lengths(columns)
         if self._recipe.scanner.scatter_fraction[1]:
             shadows = self._rows((*shape, blur_length))
@@ -131,7 +144,7 @@ class Pipeline(Renderer):
     def _each(self, step: steps.Step, grid: tuple[int, ...], given: tuple[Array, ...]) -> None: ...
 
     @abstractmethod
-    def _transmit(self, drawn: Any, seen: tuple[Array, ...], signals: Array) -> None: ...
+    def _transmit(self, drawn: Crossed, seen: Seen, signals: Array) -> None: ...
 
     @abstractmethod
     def _read(
@@ -147,5 +160,5 @@ class Pipeline(Renderer):
 
     @abstractmethod
     def _finish(
-        self, drawn: Any, sums: Array, tallies: Array, outputs: Any, views: int
+        self, drawn: Outlines, sums: Array, tallies: Array, outputs: Outputs, views: int
     ) -> None: ...

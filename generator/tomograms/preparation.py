@@ -6,7 +6,9 @@ from xrayfeed.generator.tomograms.sampler import SliceSampler
 from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 
 
-def prepare(recipe: TomogramRecipe, gpu: int | None, threads: int) -> tuple[SliceSampler, Renderer]:
+def prepare_tomograms(
+    recipe: TomogramRecipe, gpu: int | None, threads: int
+) -> tuple[SliceSampler, Renderer]:
     sampler = SliceSampler(recipe)
     if gpu is None:
         return sampler, CpuTomograms(recipe, sampler.mu_per_mm, threads)

@@ -2,11 +2,12 @@
 
 import math
 
-from xrayfeed.generator.compute.column_shares import Team, own
+from xrayfeed.generator.compute.column_shares import ColumnShare, own
 from xrayfeed.generator.compute.elementary import log, survival
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u64
 from xrayfeed.generator.physics import detector
 from xrayfeed.generator.physics.photons import optical_depth
+from xrayfeed.generator.tomograms.records import Crossed, Seen
 from xrayfeed.protocol.layout import Array
 
 _TINY = 1e-37
@@ -33,7 +34,7 @@ def _slant(tangents: tuple[float, float], column: int) -> float:
 
 @shared
 def _trace(
-    team: Team,
+    column_share: ColumnShare,
     scene: Record,
     edges: tuple[Array, Array],
     seen: tuple[Array, Array],
@@ -50,7 +51,7 @@ def _trace(
     first, count = tile
     source_mm = scene["source_object_mm"]
     for material in range(materials):
-        for ray in own(team, 0, count):
+        for ray in own(column_share, 0, count):
             paths_mm[u64(material), u64(ray)] = 0
     for each in range(scene["edges"]):
         edge = u64(each)
@@ -63,13 +64,13 @@ def _trace(
         from_depth = depths[start]
         slope = (depths[end] - from_depth) / (to_column - from_column)
         signed_mm = math.copysign(source_mm, from_column - to_column)
-        for ray in own(team, low, high):
+        for ray in own(column_share, low, high):
             depth = from_depth + (f32(i32(ray + first)) - from_column) * slope
             distance_mm = signed_mm * depth / (f32(1) - depth)
             for material in range(materials):
                 paths_mm[u64(material), u64(ray)] += jumps[edge, u64(material)] * distance_mm
     tangents = _tangents(scene)
-    for ray in own(team, 0, count):
+    for ray in own(column_share, 0, count):
         slant = _slant(tangents, ray + first)
         for material in range(materials):
             paths_mm[u64(material), u64(ray)] *= slant
@@ -77,10 +78,10 @@ def _trace(
 
 @shared
 def transmit_tile(
-    team: Team,
+    column_share: ColumnShare,
     mu_per_mm: Array,
-    drawn: tuple[Array, Array, Array, Array],
-    seen: tuple[Array, Array],
+    drawn: Crossed,
+    seen: Seen,
     materials: int,
     work: Array,
     signals: Array,
@@ -103,25 +104,25 @@ def transmit_tile(
         scan = min(int(beam["scan"]), seen[0].shape[1] - 1)
         if scan != traced:
             vertices, traced = (seen[0][item, scan, view], seen[1][item, scan, view]), scan
-            _trace(team, scene, edges, vertices, materials, tile, work)
-        for ray in own(team, 0, tile[1]):
+            _trace(column_share, scene, edges, vertices, materials, tile, work)
+        for ray in own(column_share, 0, tile[1]):
             signal[u64(ray)] = variance[u64(ray)] = f32(_TINY)
         for node in range(beam["nodes"]):
             table = mu_per_mm[beam["first_node"] + node]
             weights = beam["signal"][node], beam["counts_per_photon"][node]
-            for ray in own(team, 0, tile[1]):
+            for ray in own(column_share, 0, tile[1]):
                 share = survival(optical_depth(table, work[:, u64(ray)], materials))
                 signal[u64(ray)] += weights[0] * share
                 variance[u64(ray)] += weights[1] * share
         transmission, per_count = signals[0, item, channel, view], signals[1, item, channel, view]
-        for ray in own(team, 0, tile[1]):
+        for ray in own(column_share, 0, tile[1]):
             transmission[u64(ray + first)] = signal[u64(ray)]
             per_count[u64(ray + first)] = signal[u64(ray)] / variance[u64(ray)]
 
 
 @shared
 def read_row(
-    team: Team,
+    column_share: ColumnShare,
     slices: Array,
     beams: Array,
     signals: Array,
@@ -139,26 +140,26 @@ def read_row(
     readout = detector.readout_of(beams[item, channel])
     flat, many = readout.open_beam_count, f32(detector.MANY_PHOTONS)
     scarce = starved = clipped = i32(0)
-    for column in own(team, width, len(row)):
+    for column in own(column_share, width, len(row)):
         row[u64(column)] = 0
     if flat == f32(0):
-        for column in own(team, 0, width):
+        for column in own(column_share, 0, width):
             row[u64(column)] = -log(transmission[u64(column)]) / _slant(tangents, column)
         return starved, clipped
 
     first_draw = (view << 16) + int(scene["first_column"])
-    for column in own(team, 0, width):
+    for column in own(column_share, 0, width):
         gain = per_count[u64(column)]
         mean = detector.mean_photons(readout, transmission[u64(column)], gain)
         row[u64(column)] = detector.reading(readout, mean, gain, first_draw + column, False)
         scarce = i32(scarce + (mean < many))
     # Apart, since their search would keep the loop above from being vectorised.
-    for column in own(team, 0, width if scarce else 0):
+    for column in own(column_share, 0, width if scarce else 0):
         gain = per_count[u64(column)]
         mean = detector.mean_photons(readout, transmission[u64(column)], gain)
         if mean < many:
             row[u64(column)] = detector.reading(readout, mean, gain, first_draw + column, True)
-    for column in own(team, 0, width):
+    for column in own(column_share, 0, width):
         count, gain = row[u64(column)], per_count[u64(column)]
         value, none, over = detector.corrected(readout, count, flat, gain)
         row[u64(column)] = value / _slant(tangents, column)

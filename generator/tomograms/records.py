@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.recipes.schema.physics import MAX_SPECTRA
 
 SLICE = np.dtype(
     [
@@ -26,6 +27,8 @@ SLICE = np.dtype(
         ("smoothing_columns", "f4"),
         ("scatter_fraction", "f4"),
         ("scatter_columns", "f4"),
+        # As the recipe's `pose_names` say.
+        ("pose", "f4", 2 + MAX_SPECTRA),
     ],
     align=True,
 )
@@ -39,3 +42,39 @@ class Drawn(NamedTuple):
     vertices_mm: Array  # (scan, vertex, 2); with no shift, one scan stands for all
     ends: Array  # (edge, 2) vertices
     jumps: Array  # (edge, material)
+
+
+class Crossed(NamedTuple):
+    """What rays need of the drawn arrays."""
+
+    slices: Array
+    beams: Array
+    ends: Array
+    jumps: Array
+
+
+class Seen(NamedTuple):
+    """By item, scan, view and vertex. `transmit_tile` explains them."""
+
+    columns: Array
+    depths: Array
+
+
+class Outlines(NamedTuple):
+    """What labels need of the drawn arrays."""
+
+    slices: Array
+    vertices_mm: Array
+    ends: Array
+    jumps: Array
+
+
+class Outputs(NamedTuple):
+    """One that is not wanted has a length of 0."""
+
+    image: Array
+    fractions: Array
+    pose: Array
+    pixel_mm: Array
+    starved_fraction: Array
+    clipped_fraction: Array

@@ -65,4 +65,6 @@ class SliceSampler:
             placed_mm.append(placed_mm[0] + shift_mm.view(float).reshape(count, 1, 2))
         vertices_mm = np.stack(placed_mm, axis=1, dtype=np.float32)
         beams = self._beams.sample(seed, start, count)
+        pose = size_mm, magnification, beams["kvp"][:, :: recipe.detector.channels]
+        slices["pose"][:, : 2 + len(recipe.spectra)] = np.column_stack(pose)
         return Drawn(slices, beams, vertices_mm, phantoms.ends, phantoms.jumps)

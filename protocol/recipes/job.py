@@ -13,7 +13,7 @@ from xrayfeed.protocol.recipes.schema.physics import Spectrum
 from xrayfeed.protocol.recipes.schema.sources import BUILTIN_MODELS
 from xrayfeed.protocol.recipes.spectrum_file import read_spectrum
 from xrayfeed.protocol.runs import MODELS
-from xrayfeed.protocol.support.files import write_bytes
+from xrayfeed.protocol.support.files import reserved, write_bytes
 
 MAX_MODEL_FILE_BYTES = 2**30
 
@@ -33,11 +33,11 @@ class Job:
         models, files = [], {}
         for model in models_of(recipe):
             if model.file:
-                data = _read_model_file(Path(model.file))
-                files[sha256(data)] = data
-                model = model.hashed(sha256(data))
-            elif model.sha256:
-                raise InputError("give a model file's path, not its sha256")
+                model = model.holding(_read_model_file(Path(model.file)))
+            if model.sha256:
+                if not model.data:
+                    raise InputError("give a model or its file's path, not its sha256")
+                files[model.sha256] = model.data
             models.append(model)
         recipe = recipe.with_spectra([with_lines(spectrum) for spectrum in recipe.spectra])
         return cls(with_models(recipe, models), files)
@@ -69,6 +69,13 @@ class Job:
                 write_bytes(path.parent / str(model.file), data)
             models.append(model)
         write_bytes(path, to_toml(with_models(self.recipe, models)).encode())
+
+
+def save_recipe(recipe: RecipeLike, path: str | Path, force: bool = False) -> None:
+    """Write a recipe as a TOML file, with its models in a folder `models` beside it."""
+    job = Job.load(recipe)
+    with reserved([Path(path)], force):
+        job.save(Path(path))
 
 
 def with_lines(spectrum: Spectrum) -> Spectrum:

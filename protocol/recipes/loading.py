@@ -19,11 +19,12 @@ from xrayfeed.protocol.recipes.schema.values import UnknownKeyError, choices, fo
 MAX_RECIPE_BYTES = 2**20
 _PRESETS = Path(__file__).with_name("presets")
 
-RecipeLike = Recipe | str | os.PathLike[str]
+RecipeLike = Recipe | Mapping[str, Any] | str | os.PathLike[str]
 Part = TypeVar("Part", bound=BaseModel)
 
 
 def preset_names() -> list[str]:
+    """The names that `load_recipe` takes."""
     return sorted(path.stem for path in _PRESETS.glob("*.toml"))
 
 
@@ -34,19 +35,50 @@ def preset_path(name: str) -> Path:
 
 
 def load_recipe(source: RecipeLike, changes: Mapping[str, Any] | None = None) -> Recipe:
-    """Load a preset by name, or a TOML file.
+    """Load a recipe from a preset's name, a TOML file, or a dict with the same keys.
 
-    `changes` maps dotted keys to values, as in `{"scanner.rows": 64}`; `None` removes a key.
-    `spectra[0].kvp` is a key of the first spectrum, and `spectra.kvp` of each.
-    Files are relative to the recipe's file, or, in `changes`, to the working directory.
+    A dict may hold NumPy's numbers and arrays, paths, and models in place of their files.
+
+    Args:
+        changes: dotted keys with their values, as in `{"scanner.rows": 64}`; `None` removes a
+            key. `spectra[0].kvp` is a key of the first spectrum, and `spectra.kvp` of each.
+            Files are relative to the recipe's file, or else to the working directory.
     """
-    recipe = source if isinstance(source, Recipe) else _read(Path(source).expanduser())
+    if isinstance(source, Recipe):
+        recipe = source
+    elif isinstance(source, Mapping):
+        recipe = _placed(parse_recipe(plain(source), "the recipe"), Path.cwd())
+    elif isinstance(source, str | os.PathLike):
+        recipe = _read(Path(source).expanduser())
+    else:
+        raise InputError(
+            f"a recipe is a preset's name, a TOML file or a dict, got {type(source).__name__}"
+        )
     if not changes:
         return recipe
     table = recipe.model_dump(mode="json", exclude_none=True)
     for dotted, value in changes.items():
-        _change(table, re.split(r"[.\[]", dotted.replace("]", "")), value, dotted)
-    return parse_recipe(table, "the changed recipe")
+        _change(table, re.split(r"[.\[]", dotted.replace("]", "")), plain(value), dotted)
+    changed = parse_recipe(table, "the changed recipe")
+    # The table has only the hashes of models that are in memory.
+    held = {model.sha256: model.data for model in models_of(recipe)}
+    models = [
+        m.model_copy(update={"data": m.data or held.get(m.sha256)}) for m in models_of(changed)
+    ]
+    return with_models(changed, models)
+
+
+def plain(value: Any) -> Any:
+    """With Python's own numbers, lists, dicts and text in place of arrays, paths and the like."""
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if getattr(value, "ndim", 0) > 2:
+        raise InputError("a recipe takes a volume as a model; make one with xrayfeed.build_model")
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def parse_recipe(table: object, origin: str) -> Recipe:
@@ -90,7 +122,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def to_toml(recipe: Recipe) -> str:
-    unused = set() if recipe.spectra else {"spectra", "detector"}
+    unused = set() if recipe.spectra or not recipe.detector.noise else {"spectra", "detector"}
     return tomli_w.dumps(recipe.model_dump(mode="json", exclude_none=True, exclude=unused))
 
 
@@ -121,10 +153,12 @@ def _read(path: Path) -> Recipe:
         path = preset_path(str(path))
     if path.suffix.lower() == ".npz":
         raise InputError(f"{path} is a model; give its recipe, such as {path.with_suffix('.toml')}")
-    recipe = parse_recipe(read_toml(path), str(path))
+    return _placed(parse_recipe(read_toml(path), str(path)), path.absolute().parent)
 
+
+def _placed(recipe: Recipe, folder: Path) -> Recipe:
     def placed(part: Any) -> Any:
-        file = part.file and str(path.absolute().parent / Path(part.file).expanduser())
+        file = part.file and str(folder / Path(part.file).expanduser())
         return part.model_copy(update={"file": file})
 
     recipe = recipe.with_spectra([placed(spectrum) for spectrum in recipe.spectra])

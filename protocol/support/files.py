@@ -19,7 +19,9 @@ DRAFTS = "." + "[0-9a-f]" * 8 + "-*"
 def refuse_existing(*paths: Path) -> None:
     for path in paths:
         if path.exists():
-            raise InputError(f"{path} exists; choose another name, or pass --force to replace it")
+            raise InputError(
+                f"{path} exists; choose another name, or pass `force=True` to replace it"
+            )
 
 
 def refuse_outputs(
@@ -70,7 +72,10 @@ def naming(path: Path) -> Iterator[None]:
 @contextmanager
 def reserved(outputs: Iterable[Path | None], force: bool) -> Iterator[None]:
     """For writing results that were free when their work began, and may be another's by now."""
-    first, *others = filter(None, outputs)
+    if not (paths := list(filter(None, outputs))):
+        yield
+        return
+    first, *others = paths
     first.parent.mkdir(parents=True, exist_ok=True)
     lock = first.with_name(f".{sha256(os.fsencode(first.name)).hexdigest()[:8]}-lock")
     with _locked(

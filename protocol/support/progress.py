@@ -7,12 +7,18 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import track
 
+from xrayfeed.protocol.errors import rewording
+
 Item = TypeVar("Item")
 
 _LOG_EVERY_S = 30
 
 # No markup: names and paths that users gave must be shown as they are.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str) -> None:
+    console.print(rewording.get()(text))
 
 
 def tracked(items: Iterable[Item], total: int, doing: str) -> Iterable[Item]:

@@ -19,7 +19,7 @@ from xrayfeed.protocol.wire.endpoints import check_endpoint
 from xrayfeed.protocol.wire.keys import Key
 from xrayfeed.protocol.wire.link import Link
 from xrayfeed.protocol.wire.links import Links
-from xrayfeed.protocol.wire.pending import Board, Tally
+from xrayfeed.protocol.wire.pending import PendingBatches, Tally
 from xrayfeed.protocol.wire.requests import IN_FLIGHT
 
 DEFAULT_TIMEOUT_S = 180.0
@@ -60,11 +60,11 @@ class Client:
         """
         ranges = iter(ranges)
         waiting: deque[Arrays] = deque()
-        board = Board(self.tally)
+        pending = PendingBatches(self.tally)
         new_link = partial(
-            Link, job=self.job, seed=self.seed, board=board, agreement=self._agreement
+            Link, job=self.job, seed=self.seed, pending=pending, agreement=self._agreement
         )
-        links = Links(self.endpoints, self._key, board, new_link)
+        links = Links(self.endpoints, self._key, pending, new_link)
         # Also runs at exit, while the links' threads can still close their sockets.
         close = weakref.finalize(links, links.close)
         try:
@@ -74,24 +74,24 @@ class Client:
                     check_range(self.job.recipe, self.seed, start, count)
                     waiting.append(allocate(count))
                     views = {name: np.asarray(each) for name, each in waiting[-1].items()}
-                    board.post(int(start), views)
+                    pending.post(int(start), views)
                     affordable = PREFETCH_BYTES // (count * tuple_bytes(self.job.recipe))
                     window = max(2, min(2 + IN_FLIGHT * links.serving(), affordable))
                 if not waiting:
                     return
-                start = self._wait(board, links)
+                start = self._wait(pending, links)
                 self.tally.listed = links.listed()
                 yield start, waiting.popleft()
         finally:
             close()
 
-    def _wait(self, board: Board, links: Links) -> int:
+    def _wait(self, pending: PendingBatches, links: Links) -> int:
         began_s, noticed = time.monotonic(), False
-        while (order := board.collect(wait_s=0.1)) is None:
+        while (order := pending.collect(wait_s=0.1)) is None:
             where = ", ".join(self.endpoints)
             if links.all_refuse():
                 raise WireError(f"no generator at {where} can serve:{links.problems()}")
-            waited_s = time.monotonic() - max(began_s, board.delivered_s)
+            waited_s = time.monotonic() - max(began_s, pending.delivered_s)
             if waited_s > self.timeout_s:
                 raise StreamTimeoutError(
                     f"no tuple from {where} in {self.timeout_s:g} s; start `xrayfeed serve` "

@@ -112,9 +112,9 @@ class Connection:
                 "it does not know this key; check that its pool.key is whole and lists it"
             )
         if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL and self._key:
-            return WireError("it uses no keys; leave out --key and XRAYFEED_KEY, or give it one")
+            return WireError("it uses no keys; leave out `key` and XRAYFEED_KEY, or give it one")
         if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-            return WireError("it needs a key; name your key file with --key or XRAYFEED_KEY")
+            return WireError("it needs a key; name your key file with `key` or XRAYFEED_KEY")
         if event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
             # A pool that cannot read the greeting hangs up just as a tunnel with no pool does.
             doubt = "the key is for another pool" if self._key else "it needs a key"

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import tomli_w
 import zmq
@@ -76,8 +76,14 @@ def read_pool_key(path: Path) -> Key:
     return key
 
 
-def make_keys(folder: Path, trainers: Sequence[str]) -> tuple[Path, list[Path]]:
+class KeyFiles(NamedTuple):
+    pool: Path
+    trainers: list[Path]
+
+
+def make_keys(folder: KeyPath = "keys", trainers: Sequence[str] = ("trainer",)) -> KeyFiles:
     """Add a key for each trainer to the folder's pool key, which is made if it is missing."""
+    folder = Path(folder)
     pool_path = folder / POOL_FILE
     paths = {name: folder / f"{name}.key" for name in trainers}
     if pool_path.exists():
@@ -93,7 +99,7 @@ def make_keys(folder: Path, trainers: Sequence[str]) -> tuple[Path, list[Path]]:
             raise InputError(f"a trainer's name is one word other than pool, got {name}")
         if path.exists() or name in pool.trainers:
             raise InputError(
-                f"{name} has a key already; give --trainer another name, or, to replace the key, "
+                f"{name} has a key already; give `trainers` another name, or, to replace the key, "
                 f"delete {path} and its line in {pool_path}"
             )
     for name, path in paths.items():
@@ -101,7 +107,7 @@ def make_keys(folder: Path, trainers: Sequence[str]) -> tuple[Path, list[Path]]:
         text += tomli_w.dumps({name: public})
         _write(path, _toml(Key(secret=secret, pool=pool.pool)))
     _write(pool_path, text)
-    return pool_path, list(paths.values())
+    return KeyFiles(pool_path, list(paths.values()))
 
 
 def _new_pair() -> tuple[str, str]:

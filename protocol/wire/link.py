@@ -13,7 +13,7 @@ from xrayfeed.protocol.wire.agreement import Agreement
 from xrayfeed.protocol.wire.connection import POLL_S, Connection, LostError, PeerError
 from xrayfeed.protocol.wire.endpoints import worker_address
 from xrayfeed.protocol.wire.messages import Readiness, Roster, Welcome, WorkerStatus
-from xrayfeed.protocol.wire.pending import Board, Piece
+from xrayfeed.protocol.wire.pending import PendingBatches, Piece
 from xrayfeed.protocol.wire.requests import IN_FLIGHT, Requests
 
 MOST_STRIKES = 3
@@ -31,7 +31,7 @@ class Link:
     """The address is a worker's, which is asked for tuples, or a pool's, which lists workers."""
 
     def __init__(
-        self, address: str, job: Job, seed: int, board: Board, agreement: Agreement
+        self, address: str, job: Job, seed: int, pending: PendingBatches, agreement: Agreement
     ) -> None:
         self.address, self._agreement = address, agreement
         self.serving = False
@@ -41,7 +41,7 @@ class Link:
         self.error, self.strikes = "", 0
         self._state = "no answer yet"
         self._is_pool = self._has_answered = self._is_absent = False
-        self._job, self._seed, self._board = job, seed, board
+        self._job, self._seed, self._pending = job, seed, pending
         self._asked: deque[tuple[Piece, float]] = deque()
         self._pause_s = POLL_S
 
@@ -72,16 +72,16 @@ class Link:
                     self._work_for(reply)
             except MixedCodeError as error:
                 # Neither code is the right one, and another process may have met the other first.
-                self._board.fail(error)
+                self._pending.fail(error)
                 return
             except WireError as error:
                 self._blame(error)
             except Exception as error:
-                self._board.fail(error)
+                self._pending.fail(error)
                 return
             self.serving, self._is_pool, self.workers, self.listed = False, False, [], set()
             self._give_back()
-            self._board.closed.wait(self._pause_s)
+            self._pending.closed.wait(self._pause_s)
             self._pause_s = min(2 * self._pause_s, _MOST_PAUSE_S)
 
     def _note(self, roster: Roster, on_listed: Callable[[set[str]], None]) -> None:
@@ -90,7 +90,7 @@ class Link:
         self.workers, self.error, self.strikes = roster.workers, "", 0
         self._is_pool = self._has_answered = True
         self._state = "" if roster.workers else "the pool has no workers"
-        if self._board.closed.wait(_ROSTER_EVERY_S):
+        if self._pending.closed.wait(_ROSTER_EVERY_S):
             raise LostError
 
     def _blame(self, error: WireError) -> None:
@@ -117,7 +117,7 @@ class Link:
                 return
             models = list(self._job.model_files.values()) if reply.type == "need_models" else []
             self._state = "it is still loading the recipe"
-            if not models and self._board.closed.wait(POLL_S):
+            if not models and self._pending.closed.wait(POLL_S):
                 raise LostError
 
     def _work_for(self, welcome: Welcome) -> None:
@@ -132,12 +132,12 @@ class Link:
         replied_s = rested_s = 0.0
         while True:
             now_s = time.monotonic()
-            if now_s - self._board.delivered_s > _QUIET_S:
+            if now_s - self._pending.delivered_s > _QUIET_S:
                 rested_s = 0
             if now_s >= rested_s:
                 self._ask(requests, most, min(paces_s, default=0))
             elif not self._asked:
-                self._board.closed.wait(POLL_S)
+                self._pending.closed.wait(POLL_S)
             if not self._asked:
                 self._connection.check()
                 continue
@@ -149,7 +149,7 @@ class Link:
             if self._agreement.missing:
                 self._agreement.keep(piece.start, reply.batch(piece.start, piece.count))
             stage_s = reply.header.sample_s, reply.header.render_s
-            in_time = self._board.deliver(piece, copies, name, stage_s)
+            in_time = self._pending.deliver(piece, copies, name, stage_s)
             self._asked.popleft()
             self.error, self.strikes, self._pause_s = "", 0, POLL_S
             began_s, replied_s = max(asked_s, replied_s), time.monotonic()
@@ -163,7 +163,7 @@ class Link:
 
     def _ask(self, requests: Requests, most: int, tuple_s: float) -> None:
         while len(self._asked) < IN_FLIGHT:
-            piece = self._board.claim(self, most, tuple_s, 0 if self._asked else POLL_S)
+            piece = self._pending.claim(self, most, tuple_s, 0 if self._asked else POLL_S)
             if not piece:
                 return
             self._asked.append((piece, time.monotonic()))
@@ -171,7 +171,7 @@ class Link:
 
     def _give_back(self) -> None:
         while self._asked:
-            self._board.give_back(self, self._asked.pop()[0])
+            self._pending.give_back(self, self._asked.pop()[0])
 
     def _await_acceptance(self, requests: Requests, code: str) -> None:
         """Its worker runs other code than the stream's, and must first make the same tuples."""
@@ -181,8 +181,8 @@ class Link:
         for _ in range(unanswered):
             requests.receive()
         while not self._agreement.accepts(code, self.address):
-            if self._board.closed.wait(POLL_S):
+            if self._pending.closed.wait(POLL_S):
                 raise LostError
-            is_quiet = time.monotonic() - self._board.delivered_s > _QUIET_S
+            is_quiet = time.monotonic() - self._pending.delivered_s > _QUIET_S
             if is_quiet or not self._agreement.missing:
                 self._agreement.examine(code, self.address, requests.fetch)

@@ -11,7 +11,7 @@ from xrayfeed.protocol.wire.connection import Connection
 from xrayfeed.protocol.wire.endpoints import resolve
 from xrayfeed.protocol.wire.keys import Key
 from xrayfeed.protocol.wire.link import MOST_STRIKES, Link
-from xrayfeed.protocol.wire.pending import Board
+from xrayfeed.protocol.wire.pending import PendingBatches
 
 _RESOLVE_EVERY_S = 2.0
 # One I/O thread moves about 3 GB/s.
@@ -26,10 +26,15 @@ class Links:
         self,
         endpoints: Sequence[str],
         key: Key | None,
-        board: Board,
+        pending: PendingBatches,
         new_link: Callable[[str], Link],
     ) -> None:
-        self._endpoints, self._key, self._board, self._new_link = endpoints, key, board, new_link
+        self._endpoints, self._key, self._pending, self._new_link = (
+            endpoints,
+            key,
+            pending,
+            new_link,
+        )
         self._context: zmq.Context[Any] = zmq.Context(_IO_THREADS)
         self._context.max_sockets = _MOST_SOCKETS
         self._named: set[str] = set()
@@ -39,12 +44,12 @@ class Links:
 
     def close(self) -> None:
         with self._lock:
-            self._board.closed.set()
+            self._pending.closed.set()
             running = list(self._running.values())
         for _, thread in running:
             thread.join()
         self._context.term()
-        self._board.clear()
+        self._pending.clear()
 
     def serving(self) -> int:
         return sum(link.serving for link in self._links())
@@ -76,28 +81,28 @@ class Links:
             return [link for link, _ in self._running.values()]
 
     def _discover(self) -> None:
-        while not self._board.closed.is_set():
+        while not self._pending.closed.is_set():
             self._named = {address for each in self._endpoints for address in resolve(each)}
             self._add(self._named)
-            self._board.closed.wait(_RESOLVE_EVERY_S)
+            self._pending.closed.wait(_RESOLVE_EVERY_S)
 
     def _add(self, addresses: Iterable[str]) -> None:
         with self._lock:
             for address in addresses:
-                if address not in self._running and not self._board.closed.is_set():
+                if address not in self._running and not self._pending.closed.is_set():
                     link, steps = self._new_link(address), (self._connect, self._keeps, self._add)
                     thread = threading.Thread(target=link.run, args=steps, daemon=True)
                     self._running[address] = link, thread
                     thread.start()
 
     def _connect(self, address: str) -> Connection:
-        return Connection(self._context, address, self._key, self._board.closed)
+        return Connection(self._context, address, self._key, self._pending.closed)
 
     def _keeps(self, address: str) -> bool:
         """Asked only between connections, so a name server's lapse breaks none that works."""
         with self._lock:
             listed = any(address in link.listed for link, _ in self._running.values())
-            if (listed or address in self._named) and not self._board.closed.is_set():
+            if (listed or address in self._named) and not self._pending.closed.is_set():
                 return True
             del self._running[address]
             return False

@@ -51,7 +51,7 @@ class Tally:
     render_s: float = 0
 
 
-class Board:
+class PendingBatches:
     def __init__(self, tally: Tally) -> None:
         self.closed = threading.Event()
         self.delivered_s = time.monotonic()

@@ -9,7 +9,7 @@ from xrayfeed.protocol import load_recipe
 from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.networks.building import build_network
 from xrayfeed.trainer.training.augmentation import Augmentation
-from xrayfeed.trainer.training.learner import Lesson
+from xrayfeed.trainer.training.learner import Learner
 
 
 def training_rows(seconds: float) -> Iterator[tuple[str, Row]]:
@@ -22,11 +22,11 @@ def training_rows(seconds: float) -> Iterator[tuple[str, Row]]:
             kept = next(iter(stream))
         network = build_network(recipe)
         network.standardise_like([{key: tensor.cpu() for key, tensor in kept.items()}])
-        lesson = Lesson(network, Augmentation(recipe), DEVICE)
+        learner = Learner(network, Augmentation(recipe), DEVICE)
 
-        def trained(batches, lesson=lesson, size=settings.batch_size) -> float:
+        def trained(batches, learner=learner, size=settings.batch_size) -> float:
             def step() -> None:
-                lesson.step(next(batches), 1e-5, (0, 0))
+                learner.step(next(batches), 1e-5, (0, 0))
 
             # The first part also uses up what was made ahead.
             rate(step, size, seconds)

@@ -14,7 +14,7 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.support.files import reserved, write_bytes
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.run import TrainingRun
 
 TRAIN = "train", "r.toml", "-o", "run", "--workers", 0
 
@@ -33,7 +33,7 @@ def files(folder):
 
 
 def test_the_later_of_two_trainers_is_refused(recipe, tmp_path):
-    first, second = (Run(TupleStream(recipe, 2, seed, workers=0)) for seed in range(2))
+    first, second = (TrainingRun(TupleStream(recipe, 2, seed, workers=0)) for seed in range(2))
     first.fit(folder := tmp_path / "run")
     kept = files(folder)
     for run in (second, first):

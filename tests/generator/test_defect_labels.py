@@ -24,7 +24,7 @@ def measured_visibility(source, drawn, absent):
     def readings(one, count, is_noisy):
         many = type(one)(*(np.repeat(array, count, axis=0) for array in one))
         many.beams["noise_key"] = np.arange(many.beams.size).reshape(count, -1)
-        many.beams["open_beam_count"] *= is_noisy
+        many.beams["has_noise"] = is_noisy
         return np.exp(-source.renderer.render(many)["image"].reshape(count, -1).astype(float))
 
     noisy = readings(drawn, REPEATS, True)

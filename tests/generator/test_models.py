@@ -113,7 +113,7 @@ def test_grey_levels_are_scaled_to_the_given_attenuation(scan):
     levels = (scan[0] * 1e5 + 9000).astype(np.uint16)
     model = segment(levels, VOXEL_MM, main_mu_per_mm=0.037)
     assert [m.mu_per_mm for m in model.materials] == pytest.approx([0.037, 0.073, 0], abs=0.004)
-    with pytest.raises(InputError, match=r"cannot be an attenuation.*--mu-per-mm"):
+    with pytest.raises(InputError, match=r"cannot be an attenuation.*`mu_per_mm`"):
         segment(levels.astype(np.float32), VOXEL_MM)
 
 
@@ -129,7 +129,7 @@ def test_noise_is_neither_a_second_material_nor_part_of_the_object():
 
 def test_hounsfield_units_are_not_taken_for_attenuations(scan):
     units = scan[0] / 0.037 * 1000.3 - 1000
-    with pytest.raises(InputError, match=r"-\d+.* for air.*--mu-per-mm"):
+    with pytest.raises(InputError, match=r"-\d+.* for air.*`mu_per_mm`"):
         segment(units, VOXEL_MM)
     stone = segment(units, VOXEL_MM, main_mu_per_mm=0.037).materials[1]
     assert stone.mu_per_mm == pytest.approx(0.073, abs=0.004)
@@ -138,7 +138,7 @@ def test_hounsfield_units_are_not_taken_for_attenuations(scan):
 @pytest.mark.parametrize("names", [(), ("clay", "stone")])
 def test_a_volume_with_no_air_is_asked_about(names):
     grey = 100 + 150.0 * ball(SHAPE, VOXEL_MM, 3) + np.random.default_rng(2).normal(0, 3, SHAPE)
-    with pytest.raises(InputError, match=r"grey value (100|99.9).*--no-air"):
+    with pytest.raises(InputError, match=r"grey value (100|99.9).*`air=False`"):
         segment(grey, VOXEL_MM, names, 0.06)
     model = segment(grey, VOXEL_MM, names, 0.06, air=False)
     assert [m.mu_per_mm for m in model.materials] == pytest.approx([0.06, 0.15], rel=0.03)
@@ -181,7 +181,7 @@ def test_a_negative_volume_is_asked_about(scan):
 
 def test_a_unit_under_which_no_beam_passes_is_asked_about(scan):
     labelled = segmentation.segment(per_cm := 10 * scan[0])
-    with pytest.raises(InputError, match=r"of a beam passes.*--unit 1/cm"):
+    with pytest.raises(InputError, match=r"of a beam passes.*`unit='1/cm'`"):
         measure(per_cm, labelled, VOXEL_MM)
     for unit, factor in (("1/cm", 1), ("1/mm", 10), ("1/voxel", 20)):
         main = measure(per_cm, labelled, VOXEL_MM, unit=unit).materials[0]
@@ -223,7 +223,7 @@ def test_every_way_of_saving_a_volume_reads_the_same(scan, tmp_path):
         ("nan.tif", np.full((5, 8, 8), np.nan), "NaN"),
         ("text.tif", b"hello, world", "not a TIFF"),
         ("text.nii", b"hello, world", "cannot read"),
-        ("scan.raw", b"", "give a TIFF, PNG.*--shape"),
+        ("scan.raw", b"", "give a TIFF, PNG.*`shape`"),
     ],
 )
 def test_a_bad_volume_is_refused(tmp_path, name, content, message):

@@ -56,7 +56,7 @@ def test_medical_and_raw_files_read_the_same(tmp_path):
         )
     GREY.astype(">i2").tofile(tmp_path / "v.vol")
     assert np.array_equal(read_volume(tmp_path / "v.vol", raw=Raw(SHAPE, ">i2")).grey, GREY)
-    with pytest.raises(InputError, match="byte order; pass --dtype '>i2'"):
+    with pytest.raises(InputError, match="byte order; pass `dtype='>i2'`"):
         read_volume(tmp_path / "v.vol", raw=Raw(SHAPE, "int16"))
     with pytest.raises(InputError, match=r"has 737,280 bytes, but .* make 368,640"):
         read_volume(tmp_path / "v.vol", raw=Raw(SHAPE, "uint8"))
@@ -182,7 +182,7 @@ def test_a_blurred_edge_is_no_material():
 
 def test_an_object_that_fills_the_volume_is_not_taken_for_air():
     grey = noisy(0.02 + 0.1 * ball(SHAPE, 1, 7))
-    with pytest.raises(InputError, match="--no-air"):
+    with pytest.raises(InputError, match="`air=False`"):
         measure(grey, segment(grey), (1, 1, 1))
 
 

@@ -13,7 +13,7 @@ from xrayfeed.generator.radiographs.kernels.cpu import CpuRadiographs
 from xrayfeed.generator.scans.fdk.voxels import GRID
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.generator.tomograms import steps
-from xrayfeed.generator.tomograms.records import SLICE
+from xrayfeed.generator.tomograms.records import SLICE, Crossed, Outlines, Outputs, Seen
 from xrayfeed.protocol import load_recipe
 
 pytestmark = [
@@ -62,10 +62,17 @@ def signatures():
     def together(*members):
         return numba.types.Tuple(members)
 
+    def named(kind, *members):
+        return numba.types.BaseTuple.from_types(members, kind)
+
     beams, tallies = array_type(BEAM, 2), array_type("i8", 2)
     slices, edges = array_type(SLICE, 1), (array_type("u4", 3), *floats(3))
-    projected = together(slices, beams, *edges), together(*floats(4, 4)), numba.typeof((0, 0))
-    labelled, outputs = together(slices, *floats(4), *edges), together(*floats(4, 4, 1, 1, 1))
+    crossed, seen = named(Crossed, slices, beams, *edges), named(Seen, *floats(4, 4))
+    projected, labelled = (
+        (crossed, seen, numba.typeof((0, 0))),
+        named(Outlines, slices, *floats(4), *edges),
+    )
+    outputs = named(Outputs, *floats(4, 4, 2, 1, 1, 1))
     given = {
         steps.project_vertices: (slices, *floats(4, 2, 4, 4)),
         steps.take_shadow: (slices, *floats(5, 4)),

@@ -61,7 +61,7 @@ def test_a_gpu_that_is_off_by_a_thousandth_feeds_nobody(miscalculating, preset):
 
 
 def test_doctor_shows_the_same_check(miscalculating, monkeypatch):
-    from xrayfeed.cli import doctor
+    from xrayfeed.workflows import diagnosis as doctor
 
     with pytest.raises(DeviceError, match="does not make the same tuples as the CPU"):
         doctor._self_test()

@@ -2,8 +2,7 @@ import re
 import tomllib
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from xrayfeed.protocol import load_recipe, preset_names
 from xrayfeed.protocol.errors import InputError

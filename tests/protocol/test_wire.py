@@ -10,8 +10,7 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from support.fetching import fetch, reading
 from xrayfeed.generator.models.model import Texture
@@ -20,8 +19,7 @@ from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.layout import empty_batch
 from xrayfeed.protocol.recipes.job import Job
-from xrayfeed.protocol.wire import client as client_module
-from xrayfeed.protocol.wire import codec
+from xrayfeed.protocol.wire import client as client_module, codec
 from xrayfeed.protocol.wire.endpoints import check_endpoint
 from xrayfeed.protocol.wire.messages import Failure, Hello, Readiness, Welcome
 

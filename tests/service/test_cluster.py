@@ -12,8 +12,8 @@ from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.wire.connection import ask_roster
 from xrayfeed.protocol.wire.keys import make_keys, read_key
 from xrayfeed.trainer import TupleStream
-from xrayfeed.trainer.training.learner import Lesson
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.learner import Learner
+from xrayfeed.trainer.training.run import TrainingRun
 
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
 
@@ -46,17 +46,17 @@ def cluster():
 def test_training_goes_on_while_a_node_joins_and_one_leaves(cluster, tiny, tmp_path, monkeypatch):
     pool_key, [key] = make_keys(tmp_path, ["trainer"])
     training = {"network": "compact", "steps": 60, "batch_size": 16, "validation_tuples": 16}
-    recipe, images, step = load_recipe(tiny, {"training": training}), [], Lesson.step
+    recipe, images, step = load_recipe(tiny, {"training": training}), [], Learner.step
     with serving("--ray", cluster.address, "--workers", 1, "--key", pool_key) as server:
 
         def workers():
             return ask_roster(server.endpoint, read_key(key), 10).workers
 
-        def watched_step(lesson, batch, *rest):
+        def watched_step(learner, batch, *rest):
             images.append(batch["image"])
             if len(images) == 20:
                 cluster.remove_node(second, allow_graceful=False)
-            return step(lesson, batch, *rest)
+            return step(learner, batch, *rest)
 
         stream = TupleStream(recipe, 16, endpoints=[server.endpoint], key=key)
         batches = stream.take(10**6, 10**9)
@@ -66,8 +66,8 @@ def test_training_goes_on_while_a_node_joins_and_one_leaves(cluster, tiny, tmp_p
             next(batches)
         batches.close()
         pids = [worker.pid for worker in workers()]
-        monkeypatch.setattr(Lesson, "step", watched_step)
-        assert Run(stream).fit(tmp_path / "run")["steps"] == 60
+        monkeypatch.setattr(Learner, "step", watched_step)
+        assert TrainingRun(stream).fit(tmp_path / "run")["steps"] == 60
         wait_until(lambda: len(workers()) == sum(map(is_running, pids)) == 1, 60)
     assert server.returncode == 0
     wait_until(lambda: not any(map(is_running, pids)))

@@ -7,7 +7,7 @@ import pytest
 
 from support.fetching import reading
 from support.processes import is_running, use_faulty_workers, wait_until
-from xrayfeed.generator.service import supervisor as keeper
+from xrayfeed.generator.service import supervisor
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol.errors import WireError
 
@@ -17,7 +17,7 @@ def faulty(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     with pytest.MonkeyPatch.context() as patch:
         use_faulty_workers(patch, folder)
-        patch.setattr(keeper, "MOST_PAUSE_S", 1)
+        patch.setattr(supervisor, "MOST_PAUSE_S", 1)
         with Pool(2, ["cpu"]) as pool:
             pool.faults = folder
             yield pool
@@ -60,8 +60,8 @@ def read_until_it_delivers_again(reader, pool, before):
     ],
 )
 def test_a_lost_worker_costs_no_tuple_and_is_restarted(reader, pool, monkeypatch, fault, cause):
-    monkeypatch.setattr(keeper, "FROZEN_S", 2)
-    monkeypatch.setattr(keeper, "STUCK_S", 5 if fault == "hang" else 900)
+    monkeypatch.setattr(supervisor, "FROZEN_S", 2)
+    monkeypatch.setattr(supervisor, "STUCK_S", 5 if fault == "hang" else 900)
     before = first(pool)
     if isinstance(fault, str):
         (pool.faults / str(before.pid)).write_text(fault)

@@ -130,5 +130,5 @@ def test_key_files_are_private_and_never_replaced(folder, tmp_path):
 
 
 def test_the_library_opens_no_pool_to_other_machines_without_a_key():
-    with pytest.raises(InputError, match=r"could use this pool.*--trusted-network"):
+    with pytest.raises(InputError, match=r"could use this pool.*`trusted_network=True`"):
         Pool(1, ["cpu"], "tcp://0.0.0.0:0")

@@ -12,7 +12,7 @@ import pytest
 
 from support.fetching import reading
 from support.processes import is_running, wait_until
-from xrayfeed.generator.service import supervisor as keeper
+from xrayfeed.generator.service import supervisor
 from xrayfeed.generator.service.pool import Pool
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import WireError
@@ -25,7 +25,7 @@ def first(pool):
 
 def test_a_worker_that_cannot_start_is_tried_at_ever_longer_pauses(monkeypatch, caplog):
     with Pool(1, ["cpu"]) as pool:
-        monkeypatch.setattr(keeper, "PROGRAM", "no_such_module")
+        monkeypatch.setattr(supervisor, "PROGRAM", "no_such_module")
         os.kill(first(pool).pid, signal.SIGKILL)
         wait_until(lambda: len(caplog.records) >= 4)
     assert [record.args[2] for record in caplog.records[:4]] == [0.25, 0.5, 1, 2]

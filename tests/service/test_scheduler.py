@@ -4,8 +4,7 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from xrayfeed.generator.service import scheduler
 from xrayfeed.generator.service.scheduler import Scheduler, Task

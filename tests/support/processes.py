@@ -9,13 +9,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from xrayfeed.generator.service import supervisor as keeper
+from xrayfeed.generator.service import supervisor
 
 XRAYFEED = shutil.which("xrayfeed", path=Path(sys.executable).parent) or shutil.which("xrayfeed")
 
 
 def use_faulty_workers(patch, folder):
-    patch.setattr(keeper, "PROGRAM", "support.faulty_worker")
+    patch.setattr(supervisor, "PROGRAM", "support.faulty_worker")
     patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
     patch.setenv("FAULTS", str(folder))
 

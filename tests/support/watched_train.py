@@ -5,9 +5,9 @@ import json
 import os
 
 from xrayfeed.cli.main import main
-from xrayfeed.trainer.training.learner import Lesson
+from xrayfeed.trainer.training.learner import Learner
 
-step = Lesson.step
+step = Learner.step
 
 
 def watched_step(self, batch, *rest):
@@ -19,5 +19,5 @@ def watched_step(self, batch, *rest):
     return loss
 
 
-Lesson.step = watched_step
+Learner.step = watched_step
 main()

@@ -20,13 +20,13 @@ from xrayfeed.trainer.networks.decomposition import Decomposer
 from xrayfeed.trainer.plausibility import check_plausible, check_same_slices
 from xrayfeed.trainer.prediction import decompose
 from xrayfeed.trainer.training.optimizers import Muon
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.run import TrainingRun
 
 
 def train(folder, changes, device="cpu"):
     recipe = load_recipe("demo-ct", SMALL_TOMOGRAMS | changes)
     stream = TupleStream(recipe, recipe.training.batch_size, workers=0, device=device)
-    return stream, Run(stream).fit(folder)
+    return stream, TrainingRun(stream).fit(folder)
 
 
 @pytest.fixture(scope="module")
@@ -131,8 +131,8 @@ def test_input_unlike_the_training_is_refused(trained):
         check_plausible(network, image, pixel_mm)
         for planes, given_mm, message in [
             (image[[1, 0]], None, "in reverse"),
-            (10 * image, None, "--scale"),
-            (image + np.float32(0.001), None, "--offset"),
+            (10 * image, None, "`scale`"),
+            (image + np.float32(0.001), None, "`offsets`"),
             (image[[1, 1]], None, "materials and spectra"),
             (np.array([image[0], np.roll(image[1], 1, 0)]), None, "lies .* pixels beside"),
             (0 * image, None, "empty"),
@@ -230,5 +230,5 @@ def test_a_real_photon_counting_slice_is_accepted(real_data):
     (network := Decomposer(stream.recipe)).standardise_like([next(iter(stream))])
     planes = read_volume(real_data / "photon-counting" / "slice.tif").grey
     assert decompose(network, planes)[0].shape == (4, 345, 345)
-    with pytest.raises(InputError, match=r"the object reads .*--scale"):
+    with pytest.raises(InputError, match=r"the object reads .*`scale`"):
         decompose(network, 10 * planes)

@@ -16,7 +16,7 @@ from xrayfeed.trainer.checkpoints import load_checkpoint
 from xrayfeed.trainer.data.real import RealSet
 from xrayfeed.trainer.networks.building import build_network
 from xrayfeed.trainer.networks.scores import Overlap
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.run import TrainingRun
 
 
 @pytest.fixture
@@ -101,12 +101,12 @@ def test_a_regressor_learns_from_a_fixed_set_and_fine_tunes_only_its_like(
     batch = {name: made[name] for name in ("image", "defect_fraction")}
     feed = RealSet(Job.load(recipe), batch, np.arange(1000), 0, torch.device(torch_device))
     guessing = np.abs(made["defect_fraction"] - np.median(made["defect_fraction"])).mean()
-    assert Run(feed).fit(tmp_path)["mean_absolute_error"] < 0.4 * guessing
+    assert TrainingRun(feed).fit(tmp_path)["mean_absolute_error"] < 0.4 * guessing
     network = load_checkpoint(tmp_path).network
     scaled = made["image"][:3] * np.float32([0.2, 1, 4])[:, None, None, None]
     assert network.are_unlike(scaled).tolist() == [True, False, True]
     with pytest.raises(InputError, match=r"another network \(compact\), task \(segment\)"):
-        Run(feed, build_network(with_task(tiny, "segment")))
+        TrainingRun(feed, build_network(with_task(tiny, "segment")))
 
 
 @pytest.mark.parametrize("size", [(1, 37), (21, 30), (2, 5)])

@@ -14,8 +14,8 @@ from xrayfeed.trainer import TupleStream
 from xrayfeed.trainer.checkpoints import load_checkpoint, read_header
 from xrayfeed.trainer.data.fixed import shuffled_batches
 from xrayfeed.trainer.data.real import RealSet
-from xrayfeed.trainer.training.learner import Lesson
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.learner import Learner
+from xrayfeed.trainer.training.run import TrainingRun
 from xrayfeed.trainer.training.run_folder import new_folder, unfinished
 
 TRAINING = {
@@ -41,7 +41,7 @@ def feed(tiny):
 
 
 def break_off(run, folder, steps):
-    step, calls = Lesson.step, iter(range(steps))
+    step, calls = Learner.step, iter(range(steps))
 
     def failing(*given):
         if next(calls, None) is None:
@@ -49,7 +49,7 @@ def break_off(run, folder, steps):
         return step(*given)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Lesson, "step", failing)
+        patch.setattr(Learner, "step", failing)
         run.fit(folder)
     return folder / "last.safetensors"
 
@@ -64,10 +64,10 @@ def break_off(run, folder, steps):
     ],
 )
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(feed, tmp_path, how):
-    whole = Run(feed(**how)).fit(tmp_path / "whole")
-    last = break_off(Run(feed(**how)), tmp_path / "broken", 7)
+    whole = TrainingRun(feed(**how)).fit(tmp_path / "whole")
+    last = break_off(TrainingRun(feed(**how)), tmp_path / "broken", 7)
     assert read_header(last).step == 7
-    resumed = Run(feed(**how), resume=last).fit(last.parent)
+    resumed = TrainingRun(feed(**how), resume=last).fit(last.parent)
     for name in ("last", "best"):
         paths = [folder / f"{name}.safetensors" for folder in tmp_path.iterdir()]
         a, b = map(safetensors.torch.load_file, paths)
@@ -76,26 +76,26 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(feed, tmp_path, 
 
 
 def test_a_changed_recipe_is_refused_unless_allowed_and_nothing_is_lost(feed, tmp_path):
-    last = break_off(Run(feed()), tmp_path, 7)
+    last = break_off(TrainingRun(feed()), tmp_path, 7)
     best = (tmp_path / "best.safetensors").read_bytes()
     brighter = {"noise.open_beam_count": 9000}
     for how, message in (
         ({"changes": brighter}, r"noise.open_beam_count was .* and is \[9000"),
         ({"changes": {"training.batch_size": 8}}, "training.batch_size was 4 and is 8"),
-        ({"seed": 1}, "--seed was 0 and is 1"),
-        ({"real": 0}, "--real was not given"),
+        ({"seed": 1}, "`seed` was 0 and is 1"),
+        ({"real": 0}, "`real` was not given"),
     ):
-        with pytest.raises(InputError, match=f"--allow-changes:\n  {message}"):
-            Run(feed(**how), resume=last)
-    Run(feed({"training.steps": 99, "description": "longer"}), resume=last)
+        with pytest.raises(InputError, match=f"`allow_changes=True`:\n  {message}"):
+            TrainingRun(feed(**how), resume=last)
+    TrainingRun(feed({"training.steps": 99, "description": "longer"}), resume=last)
     for spent in ({"training.steps": 6}, brighter | {"training.steps": 7}):
         with pytest.raises(InputError, match="at step 7, with none left"):
-            Run(feed(spent), resume=last, allow_changes=True)
+            TrainingRun(feed(spent), resume=last, allow_changes=True)
     with pytest.raises(InputError, match="another network"):
-        Run(feed({"training.network": "test_resnet"}), resume=last, allow_changes=True)
+        TrainingRun(feed({"training.network": "test_resnet"}), resume=last, allow_changes=True)
 
     changes = brighter | {"training.batch_size": 8, "training.optimizer": "sgd"}
-    Run(feed(changes), resume=last, allow_changes=True).fit(tmp_path)
+    TrainingRun(feed(changes), resume=last, allow_changes=True).fit(tmp_path)
     assert load_checkpoint(last).next_index == 7 * 4 + 5 * 8
     assert (tmp_path / "best-until-step-7.safetensors").read_bytes() == best
     assert load_recipe(tmp_path / "recipe-until-step-7.toml").training.batch_size == 4
@@ -103,14 +103,14 @@ def test_a_changed_recipe_is_refused_unless_allowed_and_nothing_is_lost(feed, tm
 
 def test_only_a_free_unfinished_run_of_the_same_recipe_is_taken_up(feed, tmp_path):
     folders = [new_folder(tmp_path, "run") for _ in range(3)]
-    break_off(Run(feed()), folders[0], 1)
-    break_off(Run(feed(seed=1)), folders[1], 1)
-    Run(feed()).fit(folders[2])
+    break_off(TrainingRun(feed()), folders[0], 1)
+    break_off(TrainingRun(feed(seed=1)), folders[1], 1)
+    TrainingRun(feed()).fit(folders[2])
     assert unfinished(tmp_path, feed()) == folders[0]
     with claimed(folders[0], "trainer"):
         assert unfinished(tmp_path, feed()) is None
         with pytest.raises(InputError, match="another trainer is at work"):
-            Run(feed()).fit(folders[0])
+            TrainingRun(feed()).fit(folders[0])
     assert read_header(folders[0] / "last.safetensors").step == 1
 
 

@@ -13,14 +13,14 @@ from xrayfeed.trainer.checkpoints import load_checkpoint
 from xrayfeed.trainer.evaluation.scoring import evaluate
 from xrayfeed.trainer.networks.building import build_network
 from xrayfeed.trainer.training.augmentation import Augmentation
-from xrayfeed.trainer.training.run import Run
+from xrayfeed.trainer.training.run import TrainingRun
 
 
 def train(tiny, folder, device="cpu", changes=None, **training):
     training = {"network": "test_resnet", "validation_tuples": 64, "batch_size": 16} | training
     recipe = load_recipe(tiny, {"training": training} | (changes or {}))
     stream = TupleStream(recipe, recipe.training.batch_size, workers=0, device=device)
-    run = Run(stream)
+    run = TrainingRun(stream)
     return stream, run, run.fit(folder)
 
 
@@ -140,7 +140,7 @@ def test_scores_against_a_count_by_hand(tiny):
 )
 def test_what_cannot_be_trained_is_refused(tiny, change, message):
     with pytest.raises(InputError, match=message):
-        Run(TupleStream(load_recipe(tiny, change), workers=0))
+        TrainingRun(TupleStream(load_recipe(tiny, change), workers=0))
 
 
 def test_foreign_and_newer_checkpoints_are_refused(tmp_path):

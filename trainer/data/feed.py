@@ -1,12 +1,14 @@
 """What training needs of its data. A `TupleStream` is one, and so is a `RealSet`."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import torch
 
 from xrayfeed.protocol.recipes.job import Job
 from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.support.progress import tracked
 from xrayfeed.trainer.data.sources import Tensors
 
 
@@ -28,3 +30,8 @@ class Feed(Protocol):
     def take(self, start: int, count: int) -> Iterator[Tensors]: ...
 
     def state_dict(self) -> dict[str, Any]: ...
+
+
+def held_out(feed: Feed, start: int, tuples: int, doing: str) -> Iterable[Tensors]:
+    """The batches of these indices, with their progress shown."""
+    return tracked(feed.take(start, tuples), math.ceil(tuples / feed.batch_size), doing)

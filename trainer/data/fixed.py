@@ -8,10 +8,9 @@ import torch
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array, tuple_bytes
-from xrayfeed.trainer.data.feed import Feed
+from xrayfeed.trainer.data.feed import Feed, held_out
 from xrayfeed.trainer.data.ranks import rank_and_count
 from xrayfeed.trainer.data.sources import Tensors
-from xrayfeed.trainer.evaluation.scoring import held_out
 
 _MAX_BYTES = 2**35
 

@@ -28,7 +28,7 @@ class TupleStream(IterableDataset[Tensors]):
     """Yields batches of tuples in the order of their indices, and never the same tuple twice.
 
     Args:
-        recipe: a preset's name, a TOML file or a `Recipe`.
+        recipe: a preset's name, a TOML file, a dict or a `Recipe`.
         batch_size: tuples per batch.
         seed: with the recipe and an index, it fixes a tuple.
         split: train, validation or test. No two share a tuple or an object.

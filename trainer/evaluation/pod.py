@@ -15,9 +15,9 @@ from xrayfeed.protocol.recipes.recipe import Recipe
 from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
 from xrayfeed.protocol.recipes.schema.values import Span
 from xrayfeed.protocol.splits import TEST_START
+from xrayfeed.trainer.data.feed import held_out
 from xrayfeed.trainer.data.sources import Tensors
 from xrayfeed.trainer.data.stream import TupleStream
-from xrayfeed.trainer.evaluation.scoring import held_out
 from xrayfeed.trainer.networks.detection import DefectFinder
 
 # A mark this near to a defect is on it.
@@ -55,7 +55,7 @@ def twins_of(recipe: Recipe, size_mm: Span | None) -> Twins:
     if not (isinstance(recipe, RadiographRecipe) and (recipe.kinds or recipe.foreign_objects)):
         raise InputError(
             "pod needs defects that have a size; add [contaminants] or [foreign_objects] to the "
-            "recipe, or give one that has them as --recipe"
+            "recipe, or give one that has them as `recipe`"
         )
     changes: dict[str, Any] = {"min_visibility": 0, "deformation.volumes": None}
     section, titles = "contaminants", [kind.title for kind in recipe.kinds]
@@ -65,7 +65,9 @@ def twins_of(recipe: Recipe, size_mm: Span | None) -> Twins:
         changes |= {f"contaminants.kinds.{number}.{key}": value for key, value in own.items()}
     if recipe.foreign_objects and not titles:
         if size_mm:
-            raise InputError("--size-mm is for contaminants; use --set foreign_objects.scale=[A,B]")
+            raise InputError(
+                "`size_mm` is for contaminants; change foreign_objects.scale in the recipe"
+            )
         section, titles = "foreign_objects", [recipe.foreign_objects.material]
     clean, dirty = (
         load_recipe(recipe, changes | {f"{section}.counts": [count], "labels": labels})

@@ -5,13 +5,10 @@ unlike a standard error, still holds where hits and misses hardly overlap.
 """
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special, stats
-from statsmodels.genmod.families import Binomial
-from statsmodels.genmod.generalized_linear_model import GLM
 
 from xrayfeed.protocol.layout import Array
 
@@ -71,11 +68,17 @@ def fit_curve(sizes_mm: Array, hits: Array) -> Curve:
     return Curve(intercept, slope, within(log_size(0)), within(log_a90), within(bound))
 
 
-def _fit(hits: Array, columns: Array, **more: Array) -> tuple[Array, float]:
+def _fit(hits: Array, columns: Array, offset: Array | float = 0) -> tuple[Array, float]:
+    """The logistic model's likeliest factors, and its deviance."""
+
+    def deviance(factors: Array) -> tuple[float, Array]:
+        logits = columns @ factors + offset
+        gradient = 2 * columns.T @ (special.expit(logits) - hits)
+        return -2 * special.log_expit((2 * hits - 1) * logits).sum(), gradient
+
     # Where one size parts all hits from all misses, the slope grows without end, and that is right.
-    with warnings.catch_warnings(action="ignore"):
-        fit = GLM(hits, columns, Binomial(), **more).fit()
-        return fit.params, fit.deviance
+    found = optimize.minimize(deviance, np.zeros(columns.shape[1]), jac=True, tol=1e-8)
+    return found.x, float(found.fun)
 
 
 def _flat_deviance(hits: Array, chance: float) -> float:

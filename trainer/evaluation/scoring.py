@@ -1,6 +1,5 @@
 """Scoring a network on tuples that training never saw."""
 
-import math
 from collections.abc import Iterable
 
 import torch
@@ -8,15 +7,10 @@ import torch
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.recipes.recipe import Recipe
 from xrayfeed.protocol.splits import TEST_START
-from xrayfeed.protocol.support.progress import tracked
-from xrayfeed.trainer.data.feed import Feed
+from xrayfeed.trainer.data.feed import Feed, held_out
 from xrayfeed.trainer.data.sources import Tensors
 from xrayfeed.trainer.evaluation.worst_cases import WorstCases
 from xrayfeed.trainer.networks.base import Network, Score
-
-
-def held_out(stream: Feed, start: int, tuples: int, doing: str) -> Iterable[Tensors]:
-    return tracked(stream.take(start, tuples), math.ceil(tuples / stream.batch_size), doing)
 
 
 def check_same_images(network: Network, recipe: Recipe) -> None:

@@ -11,6 +11,7 @@ from xrayfeed.protocol.recipes.recipe import Recipe
 from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 from xrayfeed.trainer.data.sources import Tensors
 from xrayfeed.trainer.networks.base import Network
+from xrayfeed.trainer.networks.own_parts import NO_OWN_PARTS, OwnParts
 from xrayfeed.trainer.networks.residuals import Residuals
 from xrayfeed.trainer.networks.unets import PaperUnet, residual_unet
 
@@ -42,8 +43,9 @@ class Decomposer(Network):
     air_levels: torch.Tensor
     extents: torch.Tensor
 
-    def __init__(self, recipe: TomogramRecipe) -> None:
+    def __init__(self, recipe: TomogramRecipe, own: OwnParts = NO_OWN_PARTS) -> None:
         super().__init__()
+        self.own = own
         self.recipe, training, channels = recipe, recipe.training, recipe.channels
         maps, width = len(recipe.fraction_names), training.width
         self.outputs = maps * (1 + training.uncertainty)
@@ -54,8 +56,11 @@ class Decomposer(Network):
         self.register_buffer("ratios", torch.ones(2, channels))
         self.register_buffer("air_levels", torch.zeros(2, channels))
         self.register_buffer("extents", torch.ones(2))
+        if own.network is not None:
+            self.body = own.module_for(recipe)
+            return
         if self._as_paper:
-            self.body: nn.Module = PaperUnet(channels, width)
+            self.body = PaperUnet(channels, width)
             self.head = nn.Conv2d(width, maps, 1)
         else:
             self.body = residual_unet(2 * channels, width, recipe.reconstruction.pixels)
@@ -112,7 +117,7 @@ class Decomposer(Network):
         lines = [holds.any(dim=1).nonzero(), holds.any(dim=0).nonzero()]
         return [(int(line[0]), int(line[-1]) + 1) for line in lines if len(line)]
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def _forward(self, image: torch.Tensor) -> torch.Tensor:
         with torch.autocast(image.device.type, enabled=False):
             pixels = image.movedim(1, -1)
             inputs = (pixels - self.mean) @ self.whitening
@@ -140,11 +145,17 @@ class Decomposer(Network):
             torch.cat([fractions, 1 - filling], 1) if self.recipe.phantom.air_channel else fractions
         )
 
-    def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        residuals = output[:, : target.shape[1]] - target
-        error = residuals.square().mean()
+    def _output_shape(self, rows: int, columns: int) -> tuple[int, ...]:
+        return self.outputs, rows, columns
+
+    def _loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        error = (output - target).square().mean()
         # The root keeps the gradient's size, which float16 and the gradient's limit rely on.
-        error = error if self._as_paper else error.sqrt()
+        return error if self._as_paper else error.sqrt()
+
+    def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        fractions = output[:, : target.shape[1]]
+        error, residuals = super().loss(fractions, target), fractions - target
         if (sigma := self.uncertainty(output)) is None:
             return error
         surprise = (sigma.log() + (residuals.detach() / sigma).square() / 2).mean()

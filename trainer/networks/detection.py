@@ -15,10 +15,12 @@ from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.recipe import Recipe
 from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.recipes.schema.training import OWN_NETWORK
 from xrayfeed.protocol.recipes.schema.values import choices, shown
 from xrayfeed.trainer.data.sources import Tensors
 from xrayfeed.trainer.networks import compact, scores
 from xrayfeed.trainer.networks.base import Network
+from xrayfeed.trainer.networks.own_parts import NO_OWN_PARTS, OwnParts
 
 # Encoders halve an image five times.
 _SEGMENTER_STRIDE = 32
@@ -40,9 +42,11 @@ class DefectFinder(Network):
     mean: torch.Tensor
     spread: torch.Tensor
 
-    def __init__(self, recipe: RadiographRecipe, pretrained: bool = False) -> None:
+    def __init__(
+        self, recipe: RadiographRecipe, pretrained: bool = False, own: OwnParts = NO_OWN_PARTS
+    ) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.own = recipe, own
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("spread", torch.ones(()))
         if not recipe.most_defects:
@@ -50,10 +54,17 @@ class DefectFinder(Network):
                 "the recipe has no defect to learn; "
                 "add [contaminants], [foreign_objects] or [region_removal]"
             )
-        if pretrained and recipe.training.network == compact.NAME:
-            raise InputError(f"training.pretrained: there are no weights for {compact.NAME}")
-        self.body = self._body(pretrained)
-        self.to(memory_format=torch.channels_last)
+        if pretrained and (name := recipe.training.network) in (compact.NAME, OWN_NETWORK):
+            raise InputError(f"training.pretrained: there are no weights for {name}")
+        if recipe.training.task == "classify" and len(recipe.class_names) < 2:
+            raise InputError(
+                "the recipe has one class; add one, or set training.task to segment or regress"
+            )
+        if own.network is None:
+            self.body = self._body(pretrained)
+            self.to(memory_format=torch.channels_last)
+        else:
+            self.body = own.module_for(recipe)
 
     @abstractmethod
     def _body(self, pretrained: bool) -> nn.Module: ...
@@ -78,23 +89,6 @@ class DefectFinder(Network):
         score = suspicion.amax(dim=(1, 2, 3)) if suspicion.ndim > 1 else suspicion
         return {"score": score, "reject": score > self.threshold.value}
 
-    def check_image_size(self) -> None:
-        """Some architectures take only one size of image, or only large ones."""
-        scanner, training = self.recipe.scanner, self.recipe.training
-        sizes = {(scanner.rows, scanner.columns)}
-        sizes |= {(scanner.columns, scanner.rows)} if training.quarter_turns else set()
-        try:
-            with torch.no_grad():
-                for size in sizes:
-                    self.eval()(torch.zeros(1, self.recipe.channels, *size))
-        except (AssertionError, RuntimeError, ValueError) as error:
-            name = training.network + f" with {training.decoder}" * (training.task == "segment")
-            raise InputError(
-                f"training.network: {name} cannot take images of {scanner.rows} x "
-                f"{scanner.columns} ({error}); choose another, such as resnet18 with unet"
-            ) from None
-        self.train()
-
     def standardise_like(self, batches: list[Tensors]) -> None:
         images = [batch["image"] for batch in batches]
         pixels = sum(batch.numel() for batch in images)
@@ -113,7 +107,7 @@ class DefectFinder(Network):
         strengths = self.strengths(images)
         return np.asarray((strengths < 1 / _PLAUSIBLE_RATIO) | (strengths > _PLAUSIBLE_RATIO))
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def _forward(self, image: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = self.body((image - self.mean) / self.spread).float()
         return output
 
@@ -139,13 +133,12 @@ class Classifier(DefectFinder):
     """Gives a logit for each class."""
 
     def _body(self, pretrained: bool) -> nn.Module:
-        if len(self.recipe.class_names) < 2:
-            raise InputError(
-                "the recipe has one class; add one, or set training.task to segment or regress"
-            )
         return _answerer(self.recipe, len(self.recipe.class_names), pretrained)
 
-    def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    def _output_shape(self, rows: int, columns: int) -> tuple[int, ...]:
+        return (len(self.recipe.class_names),)
+
+    def _loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(output, target)
 
     def decide(self, output: torch.Tensor) -> torch.Tensor:
@@ -190,7 +183,7 @@ class Classifier(DefectFinder):
         chance = float(chances[label := int(output.argmax())])
         name = self.recipe.class_names[label]
         return Finding(
-            {"label": label, "class": name, "probability": chance}, f"{name} ({chance:.0%})"
+            {"label": label, "class_name": name, "probability": chance}, f"{name} ({chance:.0%})"
         )
 
 
@@ -202,19 +195,24 @@ class Segmenter(DefectFinder):
             return compact.CompactMap(self.recipe.channels, self.recipe.scanner.rows == 1)
         return _segmenter(self.recipe, pretrained)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def _forward(self, image: torch.Tensor) -> torch.Tensor:
         rows, columns = image.shape[-2:]
         if not isinstance(self.body, compact.CompactMap):
             image = functional.pad(
                 image, (0, -columns % _SEGMENTER_STRIDE, 0, -rows % _SEGMENTER_STRIDE)
             )
-        return super().forward(image)[..., :rows, :columns]
+        return super()._forward(image)[..., :rows, :columns]
 
-    def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    def _loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        from segmentation_models_pytorch.losses import DiceLoss
+
         # Defects are a few pixels in a thousand, which cross-entropy alone would learn to ignore.
-        chance, target = output.sigmoid(), target.float()
-        dice = (2 * (chance * target).sum() + 1) / (chance.sum() + target.sum() + 1)
-        return functional.binary_cross_entropy_with_logits(output, target) + 1 - dice
+        output, target = output.contiguous(), target.float().contiguous()
+        dice: torch.Tensor = DiceLoss("binary", smooth=1)(output, target)
+        return functional.binary_cross_entropy_with_logits(output, target) + dice
+
+    def _output_shape(self, rows: int, columns: int) -> tuple[int, ...]:
+        return 1, rows, columns
 
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         return (output > 0).long()
@@ -241,13 +239,18 @@ class Regressor(DefectFinder):
     target_mean: torch.Tensor
     target_spread: torch.Tensor
 
-    def __init__(self, recipe: RadiographRecipe, pretrained: bool = False) -> None:
-        super().__init__(recipe, pretrained)
+    def __init__(
+        self, recipe: RadiographRecipe, pretrained: bool = False, own: OwnParts = NO_OWN_PARTS
+    ) -> None:
+        super().__init__(recipe, pretrained, own)
         self.register_buffer("target_mean", torch.zeros(()))
         self.register_buffer("target_spread", torch.ones(()))
 
     def _body(self, pretrained: bool) -> nn.Module:
         return _answerer(self.recipe, 1, pretrained)
+
+    def _output_shape(self, rows: int, columns: int) -> tuple[int, ...]:
+        return ()
 
     def standardise_like(self, batches: list[Tensors]) -> None:
         super().standardise_like(batches)
@@ -255,10 +258,10 @@ class Regressor(DefectFinder):
         self.target_mean.fill_(fractions.mean())
         self.target_spread.fill_(float(fractions.std(correction=0) or fractions.mean()) or 1)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.target_mean + self.target_spread * super().forward(image)[:, 0]
+    def _forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.target_mean + self.target_spread * super()._forward(image)[:, 0]
 
-    def loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    def _loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return functional.smooth_l1_loss(
             output / self.target_spread, target / self.target_spread, beta=0.1
         )

@@ -55,6 +55,16 @@ class Confusion(_Decisions):
         return {"accuracy": accuracy, "classes": self._classes, "confusion": self._counts.tolist()}
 
 
+class Rejections(Confusion):
+    """Of a detector that only tells the first class from all others."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network, ["clean", "defective"])
+
+    def _count(self, decided: torch.Tensor, true: torch.Tensor) -> None:
+        super()._count(decided, true.clamp(max=1))
+
+
 class Overlap(_Decisions):
     """A defect is found if any of its pixels is marked. A mark on no defect is a false alarm."""
 

@@ -6,6 +6,7 @@ from torch import nn
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.trainer.networks.own_parts import OwnAugmentation, as_target
 
 
 class Augmentation(nn.Module):
@@ -44,3 +45,20 @@ class Augmentation(nn.Module):
             planes = planes.rot90(int(torch.randint(4, ())), dims=(-2, -1))
         channels = image.shape[1]
         return (planes[:, :channels], planes[:, channels:]) if is_map else (planes, target)
+
+
+class OwnAugmentationStep(nn.Module):
+    """The user's own, in place of the recipe's."""
+
+    def __init__(self, change: OwnAugmentation) -> None:
+        super().__init__()
+        self._change = change
+
+    def forward(
+        self, image: torch.Tensor, target: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        with torch.autocast(image.device.type, enabled=False):
+            pair = self._change(image, as_target(target))
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise InputError("`augmentation` must take images and targets, and return both")
+        return pair[0], pair[1]

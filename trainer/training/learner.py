@@ -11,12 +11,13 @@ from torch.nn.parallel import DistributedDataParallel
 from xrayfeed.trainer.data.sources import Tensors
 from xrayfeed.trainer.evaluation.scoring import score_on
 from xrayfeed.trainer.networks.base import Network, Score
-from xrayfeed.trainer.training.augmentation import Augmentation
 from xrayfeed.trainer.training.optimizers import make_optimizer
 
 
-class Lesson:
-    def __init__(self, network: Network, augmentation: Augmentation, device: torch.device) -> None:
+class Learner:
+    def __init__(
+        self, network: Network, augmentation: torch.nn.Module, device: torch.device
+    ) -> None:
         self.network, self._device = network.to(device), device
         torch.backends.cudnn.benchmark = True
         self._settings = settings = network.recipe.training

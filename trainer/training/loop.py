@@ -8,23 +8,23 @@ from pathlib import Path
 
 from xrayfeed.protocol.errors import InputError, WireError
 from xrayfeed.protocol.runs import BEST, CURVES, LAST
-from xrayfeed.protocol.support.progress import console
+from xrayfeed.protocol.support.progress import say
 from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, save_checkpoint
 from xrayfeed.trainer.data.ranks import largest, rank_and_count
 from xrayfeed.trainer.data.sources import Tensors
-from xrayfeed.trainer.training.learner import Lesson
+from xrayfeed.trainer.training.learner import Learner
 from xrayfeed.trainer.training.signals import Stops
-from xrayfeed.trainer.training.training_log import Journal
+from xrayfeed.trainer.training.training_log import TrainingLog
 
 _WARM_UP_SHARE = 0.05
 _WARM_UP_MOST_STEPS = 500
 
 
-class Course:
-    def __init__(self, lesson: Lesson, progress: Progress, fresh: bool) -> None:
+class TrainingLoop:
+    def __init__(self, learner: Learner, progress: Progress, fresh: bool) -> None:
         """`fresh` says that batches use up indices, which those of a fixed set do not."""
-        self._lesson, self._progress, self._fresh = lesson, progress, fresh
-        self._settings = lesson.network.recipe.training
+        self._learner, self._progress, self._fresh = learner, progress, fresh
+        self._settings = learner.network.recipe.training
         self._every = min(self._settings.validate_every, self._settings.steps)
         self._rank, self._ranks = rank_and_count()
         self._validated_step, self._diverged = -1, False
@@ -35,38 +35,38 @@ class Course:
         """The first rank validates and writes. From now on, the folder can be resumed."""
         self._folder, self._validation = folder, validation
         if (folder / BEST).exists():
-            best = load_checkpoint(folder)
-            self._best_loss = self._lesson.score(best.network, validation).result()["loss"]
+            best = load_checkpoint(folder, self._learner.network.own)
+            self._best_loss = self._learner.score(best.network, validation).result()["loss"]
             self.best_step = best.step
         self._save()
 
     def run(self, batches: Iterator[Tensors]) -> None:
         """Train to the end. Whatever stops it earlier, the last whole step is saved."""
         progress, steps = self._progress, self._settings.steps
-        shown = nullcontext() if self._rank else Journal(self._folder / CURVES, progress, steps)
-        with Stops() as stops, shown as journal:
+        shown = nullcontext() if self._rank else TrainingLog(self._folder / CURVES, progress, steps)
+        with Stops() as stops, shown as log:
             self._lap_s()
             try:
-                while self._step(batches, stops, journal):
-                    if journal and progress.step % self._every == 0:
-                        self._validate(journal)
-                if journal and self._validated_step != progress.step:
-                    self._validate(journal)
+                while self._step(batches, stops, log):
+                    if log and progress.step % self._every == 0:
+                        self._validate(log)
+                if log and self._validated_step != progress.step:
+                    self._validate(log)
             except BaseException:
-                if journal:
+                if log:
                     self._leave()
                 raise
-        if journal and self._best_loss == math.inf:
+        if log and self._best_loss == math.inf:
             rate = self._settings.learning_rate
             raise InputError(f"training diverged at training.learning_rate = {rate}; lower it")
 
     def _save(self) -> None:
-        lesson, progress = self._lesson, self._progress
-        progress.loss_scale = lesson.scaler.state_dict()
-        save_checkpoint(self._folder / LAST, lesson.network, progress, lesson.optimizer_state())
+        learner, progress = self._learner, self._progress
+        progress.loss_scale = learner.scaler.state_dict()
+        save_checkpoint(self._folder / LAST, learner.network, progress, learner.optimizer_state())
         self._saved_step = progress.step
 
-    def _step(self, batches: Iterator[Tensors], stops: Stops, journal: Journal | None) -> bool:
+    def _step(self, batches: Iterator[Tensors], stops: Stops, log: TrainingLog | None) -> bool:
         progress, began_s = self._progress, time.perf_counter()
         share_done, failure = self._share_done(), None
         try:
@@ -84,29 +84,29 @@ class Course:
             return False
         size = len(batch["image"])
         key = progress.seed, progress.tuples + self._rank * size
-        loss = self._lesson.step(batch, self._rate(share_done), key)
+        loss = self._learner.step(batch, self._rate(share_done), key)
         progress.step += 1
         progress.tuples += size * self._ranks
         progress.next_index += size * self._ranks * self._fresh
         progress.waited_s += waited_s
         progress.trained_s += self._lap_s()
-        self._lesson.is_whole = True
-        if journal:
-            journal.stepped(loss, share_done)
+        self._learner.is_whole = True
+        if log:
+            log.stepped(loss, share_done)
         return True
 
-    def _validate(self, journal: Journal) -> None:
-        lesson, progress = self._lesson, self._progress
+    def _validate(self, log: TrainingLog) -> None:
+        learner, progress = self._learner, self._progress
         progress.trained_s += self._lap_s()
-        score = lesson.score(lesson.network, self._validation)
+        score = learner.score(learner.network, self._validation)
         result = score.result()
         self._validated_step, self._diverged = progress.step, not math.isfinite(result["loss"])
         if result["loss"] < self._best_loss:
             self._best_loss, self.best_step = result["loss"], progress.step
-            save_checkpoint(self._folder / BEST, lesson.network, progress, {})
+            save_checkpoint(self._folder / BEST, learner.network, progress, {})
         if not self._diverged:
             self._save()
-        journal.validated(result, score.headline)
+        log.validated(result, score.headline)
         progress.validated_s += self._lap_s()
 
     def _lap_s(self) -> float:
@@ -114,11 +114,11 @@ class Course:
         return self._lapped_s - last_s
 
     def _leave(self) -> None:
-        if self._lesson.is_whole and not self._diverged and self._saved_step < self._progress.step:
+        if self._learner.is_whole and not self._diverged and self._saved_step < self._progress.step:
             self._save()
-        console.print(
+        say(
             f"Stopped, with step {self._saved_step:,} saved in {self._folder}. "
-            "The same command with --resume goes on from there."
+            "The same again with `resume=True` goes on from there."
         )
 
     def _share_done(self) -> float:

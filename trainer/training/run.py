@@ -13,28 +13,29 @@ from xrayfeed.protocol.layout import tuple_bytes
 from xrayfeed.protocol.runs import RECIPE, SUMMARY
 from xrayfeed.protocol.splits import VALIDATION_START
 from xrayfeed.protocol.support.files import claimed, write_bytes
-from xrayfeed.protocol.support.progress import console
+from xrayfeed.protocol.support.progress import say
 from xrayfeed.trainer.checkpoints import Progress, load_checkpoint, load_optimizer, read_header
-from xrayfeed.trainer.data.feed import Feed
+from xrayfeed.trainer.data.feed import Feed, held_out
 from xrayfeed.trainer.data.fixed import FixedSet
 from xrayfeed.trainer.data.ranks import largest, rank_and_count
 from xrayfeed.trainer.data.real import RealSet
 from xrayfeed.trainer.data.sources import Tensors
-from xrayfeed.trainer.evaluation.scoring import check_same_images, evaluate, held_out
+from xrayfeed.trainer.evaluation.scoring import check_same_images, evaluate
 from xrayfeed.trainer.evaluation.worst_cases import WorstCases
 from xrayfeed.trainer.networks.base import Network
 from xrayfeed.trainer.networks.building import build_network
-from xrayfeed.trainer.training import run_folder as files
-from xrayfeed.trainer.training.augmentation import Augmentation
-from xrayfeed.trainer.training.learner import Lesson
-from xrayfeed.trainer.training.loop import Course
+from xrayfeed.trainer.networks.own_parts import NO_OWN_PARTS, OwnParts
+from xrayfeed.trainer.training import run_folder
+from xrayfeed.trainer.training.augmentation import Augmentation, OwnAugmentationStep
+from xrayfeed.trainer.training.learner import Learner
+from xrayfeed.trainer.training.loop import TrainingLoop
 
 _MAX_VALIDATION_BYTES = 2**33
 _MOST_CHANGES_SHOWN = 10
-_GO_FURTHER = "to train on, raise --steps, and --minutes or training.patience if that ended it"
+_GO_FURTHER = "to train on, raise `steps`, and `minutes` or training.patience if that ended it"
 
 
-class Run:
+class TrainingRun:
     """Checks all that can be refused, and makes the validation set, before `fit` writes a file."""
 
     def __init__(
@@ -44,12 +45,14 @@ class Run:
         resume: Path | None = None,
         allow_changes: bool = False,
         seen_images: Sequence[str] = (),
+        own: OwnParts = NO_OWN_PARTS,
     ) -> None:
         """Training starts from the weights of `start`, or goes on from the checkpoint `resume`.
 
         `seen_images` are those of the checkpoint that `start` is from.
         """
         self._stream, self._resumed, self._changed = stream, resume, False
+        self._own = own
         recipe, state = stream.recipe, stream.state_dict()
         tuples = recipe.training.validation_tuples
         most = _MAX_VALIDATION_BYTES // tuple_bytes(recipe)
@@ -64,27 +67,29 @@ class Run:
             seed=stream.seed,
             next_index=state["next_index"] + (fixed or 0),
             real_images=state.get("real_images"),
+            own_parts=own.names,
             seen_images=stream.seen if isinstance(stream, RealSet) else list(seen_images),
         )
         if resume:
             self._go_on_from(resume, allow_changes)
-            start = load_checkpoint(resume).network
+            start = load_checkpoint(resume, own).network
         torch.manual_seed(stream.seed)
-        network = build_network(recipe, to_train=not start)
+        network = build_network(recipe, not start, own)
         if start:
             _take_weights(network, start)
-        augmentation = Augmentation(recipe)
+        change = own.augmentation
+        augmentation = Augmentation(recipe) if change is None else OwnAugmentationStep(change)
         self.validation: list[Tensors] = []
         if not rank_and_count()[0]:
             made = held_out(stream, VALIDATION_START, tuples, "Making the validation set")
             self.validation = [{name: t.cpu() for name, t in batch.items()} for batch in made]
             if not start:
                 network.standardise_like(self.validation)
-        self._lesson = Lesson(network, augmentation, stream.device)
+        self._learner = Learner(network, augmentation, stream.device)
         if resume and start and start.recipe.training.optimizer == recipe.training.optimizer:
-            self._lesson.load_optimizer_state(load_optimizer(resume))
+            self._learner.load_optimizer_state(load_optimizer(resume))
         if self.progress.loss_scale:
-            self._lesson.scaler.load_state_dict(self.progress.loss_scale)
+            self._learner.scaler.load_state_dict(self.progress.loss_scale)
         self._data: Feed | FixedSet = FixedSet(stream, fixed) if fixed else stream
 
     def fit(
@@ -106,28 +111,30 @@ class Run:
                     f"another trainer has gone on in {folder}; resume from there again"
                 )
             if not (is_own or force):
-                files.refuse_used(folder, stream.job)
-            files.prepare(folder, is_own)
+                run_folder.refuse_used(folder, stream.job)
+            run_folder.prepare(folder, is_own)
             if self._changed:
-                files.set_aside(folder, progress.step, stream.recipe)
+                run_folder.set_aside(folder, progress.step, stream.recipe)
             stream.job.save(folder / RECIPE)
             if not is_own:
-                files.drop_unused_models(folder, stream.job)
-            course = Course(self._lesson, progress, self._fresh)
-            course.lead(folder, self.validation)
+                run_folder.drop_unused_models(folder, stream.job)
+            loop = TrainingLoop(self._learner, progress, self._fresh)
+            loop.lead(folder, self.validation)
             on_start()
             first_step = progress.step
-            course.run(self._batches())
+            loop.run(self._batches())
             if progress.step == first_step:
-                console.print(f"The run had ended already; {_GO_FURTHER}.")
-            best = load_checkpoint(folder).network
+                say(f"The run had ended already; {_GO_FURTHER}.")
+            best = load_checkpoint(folder, self._own).network
+            # A user's own module is left with the weights that are scored.
+            self._learner.network.eval().load_state_dict(best.state_dict())
             self.worst, tuples = WorstCases(), stream.recipe.training.validation_tuples
             is_tested = not isinstance(stream, RealSet) or stream.has_test_set
             self.score = evaluate(best, stream, tuples, self.worst) if is_tested else None
             summary = {
                 **(self.score.result() if self.score else {"tuples": 0}),
                 "steps": progress.step,
-                "best_step": course.best_step,
+                "best_step": loop.best_step,
                 "tuples_trained": progress.tuples,
                 "training_s": progress.trained_s,
                 "wait_share": progress.wait_share,
@@ -142,7 +149,7 @@ class Run:
     def follow(self) -> None:
         """What the other ranks do while the first one runs `fit`."""
         with self._together():
-            Course(self._lesson, self.progress, self._fresh).run(self._batches())
+            TrainingLoop(self._learner, self.progress, self._fresh).run(self._batches())
 
     @contextmanager
     def _together(self) -> Iterator[None]:
@@ -150,7 +157,7 @@ class Run:
         largest(0)
         try:
             if rank_and_count()[1] > 1:
-                self._lesson.share()
+                self._learner.share()
             yield
         except torch.OutOfMemoryError:
             size = self._stream.recipe.training.batch_size
@@ -160,17 +167,24 @@ class Run:
 
     def _go_on_from(self, checkpoint: Path, allow_changes: bool) -> None:
         saved = read_header(checkpoint)
-        changes = files.changes(saved, self._stream)
+        changes = run_folder.changes(saved, self._stream)
+        for role in OwnParts._fields:
+            before, now = (each.get(role) for each in (saved.own_parts, self._own.names))
+            # Whether a network is the same shows in its weights.
+            if before != now and not (role == "network" and before and now):
+                changes.append(f"`{role}` was {before or 'not given'} and is {now or 'not given'}")
         if changes and not allow_changes:
             lines = "".join(f"\n  {change}" for change in changes[:_MOST_CHANGES_SHOWN])
             raise InputError(
-                f"{checkpoint} was trained otherwise; undo this, or pass --allow-changes:{lines}"
+                f"{checkpoint} was trained otherwise; undo this, or pass "
+                f"`allow_changes=True`:{lines}"
             )
         settings = self._stream.recipe.training
         if saved.step > settings.steps or (changes and saved.share_of(settings) >= 1):
             raise InputError(f"the run is at step {saved.step:,}, with none left; {_GO_FURTHER}")
         self._changed = bool(changes)
         own: dict[str, Any] = {"seed": self.progress.seed, "real_images": self.progress.real_images}
+        own |= {"own_parts": self.progress.own_parts}
         own |= {"seen_images": sorted({*saved.seen_images, *self.progress.seen_images})}
         next_index = max(saved.next_index, self.progress.next_index)
         self.progress = Progress.model_validate(dict(saved) | own | {"next_index": next_index})

@@ -56,8 +56,8 @@ def refuse_used(folder: Path, job: Job) -> None:
     """What a trainer of this job left when it was killed before its first checkpoint is no use."""
     if (folder / LAST).exists():
         raise InputError(
-            f"{folder} exists; choose another name, pass --resume to go on with that run, "
-            "or --force to replace it"
+            f"{folder} exists; choose another name, pass `resume=True` to go on with that run, "
+            "or `force=True` to replace it"
         )
     if not folder.is_dir():
         return refuse_existing(folder)
@@ -73,7 +73,7 @@ def refuse_used(folder: Path, job: Job) -> None:
     if found:
         raise InputError(
             f"{folder} exists, and has no {LAST} to resume from; choose another name, or pass "
-            "--force to train there"
+            "`force=True` to train there"
         )
 
 
@@ -143,9 +143,9 @@ def changes(saved: Header, feed: Feed) -> list[str]:
     """How the feed and its recipe differ from what the checkpoint was trained on."""
     found = changed_keys(parse_recipe(saved.recipe, "the checkpoint"), feed.recipe)
     if saved.seed != feed.seed:
-        found.append(f"--seed was {saved.seed} and is {feed.seed}")
+        found.append(f"`seed` was {saved.seed} and is {feed.seed}")
     if saved.real_images != feed.state_dict().get("real_images"):
-        found.append(f"--real was {'other images' if saved.real_images else 'not given'}")
+        found.append(f"`real` was {'other images' if saved.real_images else 'not given'}")
     return found
 
 

@@ -15,7 +15,7 @@ from xrayfeed.trainer.checkpoints import Progress
 _LOG_EVERY = 10
 
 
-class Journal:
+class TrainingLog:
     def __init__(self, folder: Path, progress: Progress, steps: int) -> None:
         self._progress, self._every = progress, min(_LOG_EVERY, steps)
         # Hides what a killed run logged after its last checkpoint.

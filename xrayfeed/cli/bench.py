@@ -1,12 +1,14 @@
 """The command that measures tuples per second."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+import xrayfeed
 from xrayfeed.cli import options
+from xrayfeed.protocol.errors import InputError
+from xrayfeed.reports.text import table
 
 _BAR_WIDTH = 24
 
@@ -34,66 +36,43 @@ def bench(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure tuples per second for each size of pool, or of a running service."""
-    from xrayfeed.generator.compute.devices import choose_devices
-    from xrayfeed.generator.service import timing
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.recipes.job import Job
-    from xrayfeed.protocol.support.files import refuse_outputs
-    from xrayfeed.protocol.support.progress import console
-    from xrayfeed.protocol.wire.keys import find_key
-
     sizes = (workers or "").replace(",", " ").split()
     if workers is not None and not (sizes and all(size.isdecimal() for size in sizes)):
         raise InputError(f"--workers takes whole numbers, as in 0,1,2; got {workers}")
-    if endpoints and workers:
-        raise InputError("a running service has its own workers; leave out --workers")
-    if output and output.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"-o takes a .png, .svg or .pdf file, got {output}")
-    refuse_outputs([output], [], force)
-    job = Job.load(options.changed_recipe(recipe, changes))
-    runs: list[dict[str, Any]] = []
-    if endpoints:
-        console.print("Timing the service...")
-        runs.append(timing.time_service(job, endpoints, batch_size, seconds, find_key(key)))
-    else:
-        devices = choose_devices(device)
-        for run in timing.sweep(job, devices, list(map(int, sizes)), batch_size, seconds):
-            console.print(f"Timed {_name(run)}.")
-            runs.append(run)
-    best = max(runs, key=lambda run: run["tuples_per_s"])
-    enough = timing.enough(runs)
-    lines = [*_curve(runs, best["tuples_per_s"]), f"Made on {best['device']}."]
-    for stage, time_us in (enough or best)["stage_us_per_tuple"].items():
-        lines.append(f"With {_name(enough or best)}, {stage}: {time_us:,.1f} us a tuple")
-    result = {name: best[name] for name in ("tuples_per_s", "device")}
-    result |= {"limited_by": (enough or best)["limited_by"], "runs": runs}
-    if enough and not endpoints:
-        result["recommended_workers"] = enough["workers"]
-        lines.append(
-            f"Recommended: {_name(enough)}, the fewest within {timing.ALIKE:.0%} of the fastest "
-            f"pool (xrayfeed serve --workers {-(-enough['workers'] // len(devices))})."
-        )
-    if output:
-        from xrayfeed.reports.figures import draw_rates
-
-        draw_rates(output, f"{recipe} on {best['device']}", runs, result.get("recommended_workers"))
-        lines.append(f"Wrote {output}.")
-    options.report(result, lines, as_json)
-
-
-def _name(run: dict[str, Any]) -> str:
-    count = run["workers"]
-    return f"{count} worker{'s' * (count > 1)}" if count else "this process alone"
-
-
-def _curve(runs: list[dict[str, Any]], most: float) -> Iterator[str]:
+    found = xrayfeed.bench(
+        recipe,
+        output,
+        workers=list(map(int, sizes)),
+        seconds=seconds,
+        batch_size=batch_size,
+        endpoints=endpoints,
+        key=key,
+        device=device,
+        force=force,
+        changes=options.parsed_changes(changes),
+    )
+    shown = found.enough or max(found.runs, key=lambda run: run.tuples_per_s)
     rows = [
         (
-            run["workers"] or "in process",
-            f"{run['tuples_per_s']:,.1f}",
-            "#" * round(_BAR_WIDTH * run["tuples_per_s"] / most),
-            run["limited_by"],
+            run.workers or "in process",
+            f"{run.tuples_per_s:,.1f}",
+            "#" * round(_BAR_WIDTH * run.tuples_per_s / found.tuples_per_s),
+            run.limited_by,
         )
-        for run in runs
+        for run in found.runs
     ]
-    yield from options.table([("workers", "tuples/s", "", "limited by"), *rows])
+    lines = [*table([("workers", "tuples/s", "", "limited by"), *rows]), f"Made on {found.device}."]
+    for stage, time_us in shown.stage_us_per_tuple.items():
+        lines.append(f"With {shown.name}, {stage}: {time_us:,.1f} us a tuple")
+    result: dict[str, Any] = {"tuples_per_s": found.tuples_per_s, "device": found.device}
+    result |= {"limited_by": shown.limited_by, "runs": list(map(vars, found.runs))}
+    if found.enough and not endpoints:
+        from xrayfeed.generator.compute.devices import choose_devices
+        from xrayfeed.generator.service.timing import ALIKE
+
+        result["recommended_workers"] = shown.workers
+        lines.append(
+            f"Recommended: {shown.name}, the fewest within {ALIKE:.0%} of the fastest "
+            f"pool (xrayfeed serve --workers {-(-shown.workers // len(choose_devices(device)))})."
+        )
+    options.report(result, lines + [f"Wrote {output}."] * bool(output), as_json)

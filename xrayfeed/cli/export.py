@@ -2,14 +2,13 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
+import xrayfeed
 from xrayfeed.cli import options
-
-_TUPLES = 1000
-_CHECKED_TUPLES = 3
+from xrayfeed.reports.text import table
 
 
 class Format(StrEnum):
@@ -28,12 +27,12 @@ def export(
         Path | None,
         Option("-o", "--output", help="By default the folder export, or network.onnx in the run."),
     ] = None,
-    kind: Annotated[
+    format: Annotated[
         Format | None,
         Option("--format", case_sensitive=False, help="By default npz, and onnx for a run."),
     ] = None,
     tuples: Annotated[
-        int | None, Option(min=1, max=10**9, help=f"How many; by default {_TUPLES}.")
+        int | None, Option(min=1, max=10**9, help="How many; by default 1000.")
     ] = None,
     split: Annotated[
         str, Option(help="train, validation or test. No two share a tuple or an object.")
@@ -44,81 +43,46 @@ def export(
     counts: Annotated[
         bool, Option("--counts", help="ONNX: take raw counts, a flat and a dark, not -ln(I/I0).")
     ] = False,
+    network: options.OwnNetwork = None,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Write tuples as a data set, which the same command resumes; or a run's network as ONNX."""
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.runs import BEST
-
-    path = Path(source)
-    is_run = path.suffix == ".safetensors" or (path / BEST).exists()
-    wants_onnx = kind is Format.onnx or bool(output and output.suffix.lower() == ".onnx")
-    if is_run or wants_onnx:
-        if (
-            kind not in (None, Format.onnx)
-            or tuples
-            or start
-            or seed
-            or changes
-            or split != "train"
-        ):
-            raise InputError(
-                "a run is exported as ONNX; for a data set of its tuples, give its recipe.toml"
-            )
-        return options.report(*_network(path, output, counts, device, force), as_json)
-    if counts:
-        raise InputError("--counts is for a run's network; a data set holds -ln(I/I0)")
-    from xrayfeed.generator.export.dataset import MANIFEST, export_tuples
-
-    folder, indices = output or Path("export"), range(start, start + (tuples or _TUPLES))
-    recipe, kind = options.changed_recipe(source, changes), kind or Format.npz
-    result = export_tuples(recipe, folder, kind.value, indices, seed, device, force, split.lower())
-    kept = len(indices) - result["written"]
-    line = (
-        f"Wrote {result['written']:,} synthetic {result['split']} tuples to {folder} as {kind}"
-        f"{f', after the {kept:,} that were there' * bool(kept)}. {MANIFEST} describes them."
+    made = xrayfeed.export(
+        source,
+        output,
+        format=format,
+        tuples=tuples,
+        split=split,
+        start=start,
+        seed=seed,
+        counts=counts,
+        network=network,
+        device=device,
+        force=force,
+        changes=options.parsed_changes(changes),
     )
-    options.report({"path": str(folder), **result}, [line], as_json)
-
-
-def _network(
-    run: Path, output: Path | None, counts: bool, device: str, force: bool
-) -> tuple[dict[str, Any], list[str]]:
-    import torch
-
-    from xrayfeed.generator.source import TupleSource
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.runs import ONNX, RECIPE, folder_of
-    from xrayfeed.protocol.splits import TEST_START
-    from xrayfeed.protocol.support.files import refuse_outputs
-    from xrayfeed.protocol.support.progress import console
-    from xrayfeed.trainer.checkpoints import load_checkpoint
-    from xrayfeed.trainer.onnx_export import export_onnx
-
-    checkpoint, home = load_checkpoint(run), folder_of(run)
-    path = output or home / ONNX
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"a network's file should end in .onnx, got {path}")
-    refuse_outputs([path], [run], force)
-    with console.status("Exporting, and checking against PyTorch"):
-        batch = TupleSource(home / RECIPE, device).generate(
-            checkpoint.seed, TEST_START, _CHECKED_TUPLES
+    if isinstance(made, xrayfeed.DataSet):
+        kept, kind = made.tuples - made.written, made.manifest["layout"]
+        line = (
+            f"Wrote {made.written:,} synthetic {made.manifest['split']} tuples to {made.path} as "
+            f"{kind}{f', after the {kept:,} that were there' * bool(kept)}. manifest.json "
+            "describes them."
         )
-        facts: Any = export_onnx(
-            checkpoint.network, torch.from_numpy(batch["image"]), path, counts, force
+        return options.report(
+            {"path": made.path, **made.manifest, "written": made.written}, [line], as_json
         )
     ends = [
-        (key[:-1], name, " x ".join(map(str, shape)))
-        for key in ("inputs", "outputs")
-        for name, shape in facts[key].items()
+        (end, name, " x ".join(map(str, shape)))
+        for end, shapes in (("input", made.inputs), ("output", made.outputs))
+        for name, shape in shapes.items()
     ]
     lines = [
-        f"Wrote {path}, for ONNX Runtime {facts['least_runtime']} or later. There it is within "
-        f"{facts['largest_difference']:.1e} of PyTorch.",
-        *options.table(ends),
+        f"Wrote {made.path}, for ONNX Runtime {made.least_runtime} or later. There it is within "
+        f"{made.largest_difference:.1e} of PyTorch.",
+        *table(ends),
     ]
-    if checkpoint.network.recipe.training.task != "decompose" and not checkpoint.network.threshold:
+    if not made.outputs.keys() & {"fractions", "reject"}:
         lines.append("For an output that says pass or reject, run `xrayfeed pod` first.")
-    return {"path": str(path), **facts}, lines
+    options.report(vars(made), lines, as_json)

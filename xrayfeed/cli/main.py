@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from functools import partial
 
 import typer
 
@@ -21,6 +22,8 @@ from xrayfeed.cli import (
     status,
     train,
 )
+from xrayfeed.cli.wording import as_options
+from xrayfeed.protocol.errors import XrayfeedError, install_hint, rewording
 
 app = typer.Typer(
     help="Fresh, labelled X-ray images, streamed into a trainer.",
@@ -59,13 +62,14 @@ def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    before = rewording.set(partial(as_options, app))
     try:
         app()
     except Exception as error:
-        from xrayfeed.protocol.errors import XrayfeedError, install_hint
-
         if hint := install_hint(error):
             sys.exit(f"error: {hint}")
         if isinstance(error, XrayfeedError | OSError):
-            sys.exit(f"error: {error}")
+            sys.exit(f"error: {as_options(app, str(error))}")
         raise
+    finally:
+        rewording.reset(before)

@@ -1,21 +1,15 @@
 """The command that turns a scan, or a reconstructed volume, into an object model."""
 
 import shlex
-from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from xrayfeed.cli import options
-from xrayfeed.cli import reading as read
+import xrayfeed
+from xrayfeed.cli import options, reading as read
 from xrayfeed.cli.scans import Hardening, Rings
-
-if TYPE_CHECKING:
-    from xrayfeed.generator.io.volumes import Volume
-    from xrayfeed.generator.scans.modelling.starter import Scanned
-    from xrayfeed.generator.scans.projections import Projections
 
 
 class Method(StrEnum):
@@ -71,136 +65,45 @@ def model(
     reading: read.Reading,
 ) -> None:
     """Segment a scan or a volume into an object model, with a starter recipe and a picture."""
-    from xrayfeed.generator.io.volumes import Volume
-    from xrayfeed.generator.scans.modelling.comparison import with_hardening
-    from xrayfeed.generator.scans.modelling.measuring import measure
-    from xrayfeed.generator.scans.modelling.own_labels import own_labels
-    from xrayfeed.generator.scans.modelling.segmentation import segment
-    from xrayfeed.generator.scans.modelling.starter import starter_recipe
-    from xrayfeed.generator.scans.projections import load_projections
-    from xrayfeed.generator.scans.reconstruction import reconstruct, refuse_cut_object
-    from xrayfeed.generator.scans.scan import is_scan
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.support.files import refuse_outputs, reserved, write_bytes
-    from xrayfeed.reports.figures import draw_slices
-
-    if source.suffix.lower() == ".stl":
-        raise InputError(
-            "a mesh needs no model: name it in a recipe's object.models, as `xrayfeed recipes "
-            "casting` shows"
-        )
-    recipe, picture = output.with_suffix(".toml"), output.with_name(f"{output.stem}-slices.png")
-    refuse_outputs([output, recipe, picture], [source, labels, reading.get("geometry_file")], force)
-    given_mm, names = _sides_mm(voxel_mm) if voxel_mm else None, _names(materials, bool(labels))
-    cuts = (
-        read.numbers(thresholds, "--thresholds", "1 to 14 greys", range(1, 15))
+    names = [name.strip() for name in (materials or "").split(",") if name.strip()]
+    sides = "one size, as in 0.2, or three, as Z,Y,X"
+    made = xrayfeed.build_model(
+        source,
+        output,
+        materials=int(names[0]) if len(names) == 1 and names[0].isdecimal() else names,
+        voxel_mm=read.numbers(voxel_mm, "--voxel-mm", sides, (1, 3)) if voxel_mm else None,
+        thresholds=read.numbers(thresholds, "--thresholds", "1 to 14 greys", range(1, 15))
         if thresholds
-        else []
+        else (),
+        shape=read.raw_shape(shape),
+        method=method.value,
+        defect=defect,
+        texture=texture,
+        keep_holder=keep_holder,
+        median=median,
+        labels=labels,
+        air=air,
+        mu_per_mm=mu_per_mm,
+        unit=unit,
+        dtype=dtype,
+        rings=rings,
+        hardening=hardening,
+        device=device,
+        force=force,
+        **reading,
     )
+    from xrayfeed.workflows.inspecting import model_facts
+    from xrayfeed.workflows.modelling import model_files
 
-    if reading and (given_mm or unit):
-        raise InputError("--voxel-mm and --unit are for volumes; a scan's follow from its geometry")
-    from_scan, projections = reading or (not (given_mm or unit) and is_scan(source)), None
-    with read.opened_scan(source, reading) if from_scan else nullcontext() as scan:
-        if scan:
-            projections = load_projections(scan)
-            refuse_cut_object(projections)
-            unit = None if mu_per_mm else "1/mm"
-            side_mm = projections.geometry.voxel_mm
-            volume = Volume(reconstruct(projections, device, rings, hardening), (side_mm,) * 3)
-        else:
-            volume = read.read_any_volume(source, shape, dtype)
-        sides_mm = _checked_sides_mm(source, volume, given_mm, bool(mu_per_mm or unit))
-        if labels:
-            labelled = own_labels(volume, read.read_any_volume(labels, as_stored=True), names)
-        else:
-            way = method is Method.fruit, median, air, keep_holder, sorted(cuts)
-            labelled = segment(volume.grey, names, *way)
-        made = measure(
-            volume.grey, labelled, sides_mm, mu_per_mm, air, texture, unit and unit.lower()
-        )
-        if projections and hardening is not False and mu_per_mm is None:
-            made = with_hardening(made, projections, device)
-    text = starter_recipe(made, output.name, defect, projections and _scanned(projections))
-    with reserved([output, recipe, picture], force):
-        draw_slices(picture, volume.grey, labelled, sides_mm)
-        made.save(output)
-        write_bytes(recipe, text.encode())
-
-    remarks = list(projections.scan.remarks) if projections else []
-    if not (unit or mu_per_mm):
-        remarks.append("The grey values are taken to be in 1/mm; see --unit.")
-    if labelled.holder_voxels:
-        remarks.append(f"Dropped a holder of {labelled.holder_voxels:,} voxels; see --keep-holder.")
-    if len(made.materials) == 1:
-        remarks.append(
-            "It has one material and no voids, so the recipe has no defect to train on. "
-            "--median 1 keeps faint details of a voxel or two, and --materials 2 forces a split."
-        )
-    facts, axis = options.model_facts(made), projections.axis_in_files() if projections else {}
+    facts, (_, recipe, picture) = model_facts(made), model_files(output)
     lines = [
-        *read.remark_lines(remarks),
-        *([options.axis_line(axis)] if axis else []),
+        *read.remark_lines(made.remarks),
+        *([options.axis_line(made.axis)] if made.axis else []),
         f"Wrote {output}: {options.sides(made.labels.shape)} voxels "
-        f"of {options.sides(sides_mm)} mm.",
+        f"of {options.sides(made.voxel_mm)} mm.",
         *options.material_lines(facts["materials"]),
         f"Wrote {picture}, to check the labels by, and {recipe}.",
         f"Next: xrayfeed preview {shlex.quote(str(recipe))}",
     ]
-    paths = {"path": str(output), "recipe": str(recipe), "picture": str(picture)}
-    options.report(paths | facts | axis | {"remarks": remarks}, lines, as_json)
-
-
-def _scanned(projections: "Projections") -> "Scanned":
-    from xrayfeed.generator.scans.calibration import calibrate
-    from xrayfeed.generator.scans.modelling.starter import Scanned
-
-    scan, images, open_beam_count, geometry = projections
-    if not (found := calibrate(scan, images, open_beam_count)):
-        scan.remark("No noise can be measured on these images, so the recipe's is invented.")
-    return Scanned(geometry, scan.axis == "horizontal", found)
-
-
-def _names(materials: str | None, has_labels: bool) -> list[str]:
-    from xrayfeed.generator.scans.modelling.segmentation import default_names
-    from xrayfeed.generator.scans.modelling.thresholds import MAX_CLASSES
-    from xrayfeed.protocol.errors import InputError
-
-    names = [name.strip() for name in (materials or "").split(",") if name.strip()]
-    if len(names) != 1 or not names[0].isdecimal():
-        return names
-    if not (has_labels or 1 <= int(names[0]) < MAX_CLASSES):
-        raise InputError(f"--materials takes 1 to {MAX_CLASSES - 1}, or names; got {materials}")
-    return [] if has_labels else default_names(int(names[0]))
-
-
-def _sides_mm(text: str) -> tuple[float, float, float]:
-    from xrayfeed.protocol.errors import InputError
-
-    wanted = "one size, as in 0.2, or three, as Z,Y,X"
-    sides = read.numbers(text, "--voxel-mm", wanted, (1, 3))
-    if min(sides) <= 0:
-        raise InputError(f"--voxel-mm takes {wanted}, above 0; got {text}")
-    z_mm, y_mm, x_mm = sides * (3 // len(sides))
-    return z_mm, y_mm, x_mm
-
-
-def _checked_sides_mm(
-    path: Path,
-    volume: "Volume",
-    given_mm: tuple[float, float, float] | None,
-    has_scale: bool,
-) -> tuple[float, float, float]:
-    from xrayfeed.protocol.errors import InputError
-
-    sides_mm = given_mm or volume.voxel_mm
-    missing = [] if sides_mm else ["it states no voxel size, or just 1 mm: give --voxel-mm"]
-    if not has_scale and volume.grey.dtype.kind != "f":
-        missing.append(
-            "its whole-number grey values are not attenuations: give the main material's with "
-            "--mu-per-mm (at 60 keV, water has 0.021, concrete 0.06, aluminium 0.075, iron 0.95)"
-        )
-    if missing or not sides_mm:
-        scan = "" if sides_mm else ". If these are projections, give their geometry instead"
-        raise InputError(f"{path}: " + "; and ".join(missing) + scan)
-    return sides_mm
+    paths = {"path": output, "recipe": recipe, "picture": picture}
+    options.report(paths | facts | made.axis | {"remarks": made.remarks}, lines, as_json)

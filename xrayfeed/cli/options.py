@@ -1,17 +1,17 @@
 """Options and output that several commands share."""
 
 import json
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-if TYPE_CHECKING:
-    from xrayfeed.generator.models.model import ObjectModel
-    from xrayfeed.protocol.recipes.loading import RecipeLike
-    from xrayfeed.protocol.recipes.recipe import Recipe
+from xrayfeed.protocol.errors import InputError, rewording
+from xrayfeed.reports.text import table
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A preset's name or a TOML file.")]
 Changes = Annotated[
@@ -26,6 +26,19 @@ Devices = Annotated[
 NetworkDevice = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:N.")]
 ComputeDevice = Annotated[str, Option(help="Where to compute: auto, cpu, cuda or cuda:N.")]
 RunPath = Annotated[Path, Argument(help="A run's folder, or one of its checkpoints.")]
+Detector = Annotated[
+    str,
+    Argument(
+        metavar="RUN",
+        help="A run or checkpoint; or, with --recipe, an ONNX file or a function's module:name.",
+    ),
+]
+OwnNetwork = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="Your own network, if the run has one.")
+]
+Workers = Annotated[
+    int | None, Option(min=0, help="The size of its own pool; 0 generates in this process.")
+]
 Endpoints = Annotated[
     list[str] | None,
     Option("--endpoint", metavar="HOST:PORT", help="Use this running service. May be repeated."),
@@ -41,11 +54,7 @@ Force = Annotated[bool, Option("--force", help="Replace what is there.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
-def changed_recipe(name: "RecipeLike", changes: list[str] | None, **training: Any) -> "Recipe":
-    """The recipe, after `--set` and the options that stand for keys of its training section."""
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.recipes.loading import load_recipe
-
+def parsed_changes(changes: list[str] | None) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for change in changes or ():
         key, equals, text = (part.strip() for part in change.partition("="))
@@ -55,12 +64,19 @@ def changed_recipe(name: "RecipeLike", changes: list[str] | None, **training: An
             values[key] = None if text.lower() == "none" else tomllib.loads(f"v = {text}")["v"]
         except tomllib.TOMLDecodeError:
             values[key] = text
-    values |= {f"training.{key}": value for key, value in training.items() if value is not None}
-    return load_recipe(name, values)
+    return values
 
 
 def report(result: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
-    print(json.dumps(result) if as_json else "\n".join(lines), flush=True)
+    reword = rewording.get()
+    remarks = {"remarks": list(map(reword, result["remarks"]))} if "remarks" in result else {}
+    text = json.dumps({**result, **remarks}, default=os.fspath)
+    print(text if as_json else reword("\n".join(lines)), flush=True)
+
+
+def shown_fields(result: Any) -> dict[str, Any]:
+    """Those of a result that its own `repr` shows."""
+    return {each.name: getattr(result, each.name) for each in fields(result) if each.repr}
 
 
 def sides(values: Iterable[float]) -> str:
@@ -74,22 +90,6 @@ def axis_line(axis: Mapping[str, float]) -> str:
     )
 
 
-def model_facts(model: "ObjectModel") -> dict[str, Any]:
-    materials = [
-        {"name": name, "mu_per_mm": mu, "volume_mm3": volume_mm3}
-        for (name, mu), volume_mm3 in zip(model.materials, model.volumes_mm3(), strict=True)
-    ]
-    grid = {"shape": model.labels.shape, "voxel_mm": model.voxel_mm, "centre_mm": model.centre_mm}
-    kept = {"texture": model.texture is not None, "hardening": bool(model.hardening)}
-    return grid | kept | {"materials": materials}
-
-
 def material_lines(materials: Iterable[Mapping[str, Any]]) -> list[str]:
     rows = [(m["name"], f"{m['mu_per_mm']:.4g}", f"{m['volume_mm3']:.4g}") for m in materials]
     return table([("material", "mu_per_mm", "volume_mm3"), *rows])
-
-
-def table(rows: Iterable[Iterable[object]]) -> list[str]:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -3,20 +3,16 @@
 import functools
 import inspect
 import math
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
-if TYPE_CHECKING:
-    from xrayfeed.generator.io.volumes import Volume
-    from xrayfeed.generator.scans.scan import Scan
+from xrayfeed.protocol.errors import InputError
 
 Reading = dict[str, Any]
-"""The options that were given, as arguments of `open_scan`."""
+"""The options that were given, as arguments of the library."""
 
 Command = Callable[..., None]
 
@@ -93,33 +89,12 @@ def with_reading(options: dict[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-@contextmanager
-def opened_scan(path: Path, reading: Reading) -> Iterator["Scan"]:
-    """What was assumed about it may be the cause of an error, so that is shown first."""
-    from xrayfeed.generator.scans.scan import open_scan
-    from xrayfeed.protocol.errors import InputError
-
-    scan = open_scan(path, **reading)
-    try:
-        yield scan
-    except InputError:
-        print(*remark_lines(scan.remarks), sep="\n", end="\n" * bool(scan.remarks), file=sys.stderr)
-        raise
-
-
-def first_option(reading: Reading) -> str:
-    """As it was typed, for a command that has no use for any."""
-    return "--" + next(iter(reading)).replace("_", "-")
-
-
 def remark_lines(remarks: Iterable[str]) -> list[str]:
     return [f"Note: {remark}" for remark in remarks]
 
 
 def numbers(text: str, option: str, wanted: str, counts: Iterable[int]) -> list[float]:
     """An option's numbers, with commas or an x between them."""
-    from xrayfeed.protocol.errors import InputError
-
     try:
         found = [float(each) for each in text.lower().replace("x", ",").split(",")]
     except ValueError:
@@ -129,28 +104,6 @@ def numbers(text: str, option: str, wanted: str, counts: Iterable[int]) -> list[
     return found
 
 
-def read_any_volume(
-    path: Path, shape: str | None = None, dtype: str | None = None, as_stored: bool = False
-) -> "Volume":
-    """With three axes, also if it is a single slice."""
-    import numpy as np
-
-    from xrayfeed.generator.io.volumes import Raw, read_volume
-    from xrayfeed.generator.scans.reading.scanners import slice_voxel_mm
-    from xrayfeed.protocol.errors import InputError
-
-    raw = None
-    if shape or dtype:
-        sides = numbers(shape or "", "--shape", "a raw volume's three sides, as Z,Y,X", [3])
-        try:
-            if not dtype or np.dtype(dtype).kind not in "uif":
-                raise TypeError
-        except (TypeError, SyntaxError, ValueError):
-            raise InputError(
-                f"--dtype takes a type such as uint16 or float32; got {dtype}"
-            ) from None
-        raw = Raw(tuple(map(int, sides)), dtype)
-    volume = read_volume(path, raw=raw, as_stored=as_stored)
-    if path.is_dir() and not volume.voxel_mm:
-        volume = volume._replace(voxel_mm=slice_voxel_mm(path))
-    return volume._replace(grey=volume.grey[None]) if volume.grey.ndim == 2 else volume
+def raw_shape(text: str | None) -> list[int] | None:
+    wanted = "a raw volume's three sides, as Z,Y,X"
+    return list(map(int, numbers(text, "--shape", wanted, [3]))) if text else None

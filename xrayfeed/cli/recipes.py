@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import xrayfeed
 from xrayfeed.cli import options
+from xrayfeed.reports.text import table
 
 
 def recipes(
@@ -22,7 +24,7 @@ def recipes(
         )
     else:
         found = {each: load_recipe(preset_path(each)).description for each in preset_names()}
-        options.report({"presets": found}, options.table(found.items()), as_json)
+        options.report({"presets": found}, table(found.items()), as_json)
 
 
 def preview(
@@ -37,30 +39,17 @@ def preview(
     as_json: options.AsJson = False,
 ) -> None:
     """Draw a contact sheet of tuples, with their labels drawn in."""
-    import numpy as np
-
-    from xrayfeed.generator.source import TupleSource
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.layout import all_fields
-    from xrayfeed.protocol.support.files import refuse_existing
-    from xrayfeed.protocol.support.progress import console
-    from xrayfeed.reports import sheet
-
-    if output.suffix.lower() != ".png":
-        raise InputError(
-            f"the sheet is a PNG picture, so its name should end in .png, got {output}"
-        )
-    if not force:
-        refuse_existing(output)
-    chosen = options.changed_recipe(recipe, changes)
-    labelled = chosen.with_labels(*(name for name in sheet.LABELS if name in all_fields(chosen)))
-    if getattr(chosen, "contaminants", None):
-        labelled = labelled.with_labels("boxes")
-    with console.status("Generating (kernels are compiled on first use)"):
-        source = TupleSource(labelled, device)
-        batch = source.generate(seed, start, count) | {"index": start + np.arange(count)}
-    sheet.draw_sheet(output, labelled, batch)
-    result: dict[str, Any] = {"path": str(output), "device": source.description}
-    result |= {"labels": batch["label"].tolist()} if "label" in batch else {}
-    lines = [f"Wrote {output}: {count} tuples, made on {source.description}."]
-    options.report(result | sheet.limit_shares(batch), lines + sheet.limit_lines(batch), as_json)
+    made = xrayfeed.preview(
+        recipe,
+        output,
+        count=count,
+        start=start,
+        seed=seed,
+        device=device,
+        force=force,
+        changes=options.parsed_changes(changes),
+    )
+    result: dict[str, Any] = {"path": output, "device": made.device}
+    result |= {"labels": made.batch["label"].tolist()} if "label" in made.batch else {}
+    lines = [f"Wrote {output}: {count} tuples, made on {made.device}.", *made.remarks]
+    options.report(result | made.limits, lines, as_json)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import xrayfeed
 from xrayfeed.cli import options
-from xrayfeed.cli.reading import SCAN, Reading, opened_scan, remark_lines, with_reading
+from xrayfeed.cli.reading import SCAN, Reading, remark_lines, with_reading
 
 ScanPath = Annotated[
     Path, Argument(help="A folder of projections, a TIFF stack, a sinogram or an HDF5 file.")
@@ -36,38 +37,24 @@ def reconstruct(
     reading: Reading,
 ) -> None:
     """Reconstruct a scan with FDK, into a volume in 1/mm."""
-    import numpy as np
-
-    from xrayfeed.generator.io.volumes import WRITTEN, write_volume
-    from xrayfeed.generator.scans import reconstruction
-    from xrayfeed.generator.scans.projections import load_projections
-    from xrayfeed.protocol.errors import InputError
-    from xrayfeed.protocol.support.files import atomic, refuse_outputs, reserved
-
-    if not output.name.lower().endswith(WRITTEN):
-        raise InputError(f"the volume's name must end in one of {', '.join(WRITTEN)}; got {output}")
-    refuse_outputs([output, vectors], [scan, reading.get("geometry_file")], force)
-    with opened_scan(scan, reading) as opened:
-        projections = load_projections(opened)
-        volume = reconstruction.reconstruct(projections, device, rings, hardening)
-    geometry, axis = projections.geometry, projections.axis_in_files()
-    # Some formats are written from a copy.
-    del projections
-    # Without the pixel's size, lengths are in pixels, and the file must not call them mm.
-    is_in_mm = bool(opened.settings.pixel_mm) or opened.vectors is not None
-    with reserved([output, vectors], force):
-        write_volume(output, volume, geometry.voxel_mm if is_in_mm else None, geometry.origin_mm)
-        if vectors:
-            with atomic(vectors) as draft:
-                np.savetxt(draft, opened.vectors_in_files(geometry.vectors()), "%.9g")
-    grid = {"voxel_mm": [geometry.voxel_mm] * 3, "origin_mm": geometry.origin_mm}
-    result = {"path": str(output), "shape": volume.shape, **grid}
+    made = xrayfeed.reconstruct(
+        scan,
+        output,
+        rings=rings,
+        hardening=hardening,
+        vectors=vectors,
+        device=device,
+        force=force,
+        **reading,
+    )
+    facts, shape = options.shown_fields(made), made.volume.shape
     lines = [
-        *remark_lines(opened.remarks),
-        options.axis_line(axis),
-        f"Wrote {output}: {options.sides(volume.shape)} voxels of {geometry.voxel_mm:.4g} mm.",
+        *remark_lines(made.remarks),
+        options.axis_line(facts),
+        f"Wrote {output}: {options.sides(shape)} voxels of {made.voxel_mm:.4g} mm.",
     ]
-    options.report(result | axis | {"remarks": opened.remarks}, lines, as_json)
+    result = {"path": output, "shape": shape, **facts, "voxel_mm": [made.voxel_mm] * 3}
+    options.report(result, lines, as_json)
 
 
 @with_reading(SCAN)
@@ -75,18 +62,14 @@ def calibrate(scan: ScanPath, as_json: options.AsJson = False, *, reading: Readi
     """Fit the detector's noise and blur, and print them as a recipe's noise section."""
     import tomli_w
 
-    from xrayfeed.generator.scans import calibration
-
-    with opened_scan(scan, reading) as opened:
-        found = calibration.calibrate_sample(opened)
+    found = xrayfeed.calibrate(scan, **reading)
     lines = [
-        *(f"# {line}" for line in remark_lines(opened.remarks)),
+        *(f"# {line}" for line in remark_lines(found.remarks)),
         f"# From {found.source}. The open beam varies by "
         f"{found.open_beam_variance**0.5 / found.open_beam_count:.2%}.",
-        tomli_w.dumps({"noise": found.noise_section()}).rstrip(),
+        tomli_w.dumps({"noise": found.noise}).rstrip(),
     ]
-    extra = {"open_beam_variance": found.open_beam_variance, "remarks": opened.remarks}
-    options.report(found._asdict() | extra, lines, as_json)
+    options.report(vars(found), lines, as_json)
 
 
 @with_reading(SCAN)
@@ -105,25 +88,18 @@ def compare(
     reading: Reading,
 ) -> None:
     """Project the undeformed model at the scan's own angles, and say how well the two agree."""
-    from xrayfeed.generator.scans.modelling import comparison
-    from xrayfeed.generator.scans.projections import load_projections
-    from xrayfeed.protocol.support.files import refuse_outputs, reserved, unused
-    from xrayfeed.reports.figures import draw_comparison
+    from xrayfeed.protocol.support.files import unused
 
     output = output or unused(model.with_name(f"{model.stem}-compared.png"))
-    refuse_outputs([output], [model, scan], force)
-    loaded, noise = comparison.model_and_noise(model)
-    with opened_scan(scan, reading) as opened:
-        found = comparison.compare(loaded, load_projections(opened), noise, views, device)
-    with reserved([output], force):
-        draw_comparison(output, found, opened.as_in_files)
+    found = xrayfeed.compare(
+        model, scan, output, views=views, device=device, force=force, **reading
+    )
     ratio = found.noise_ratio
-    result = {"relative_l2": found.relative_l2, "noise_ratio": ratio, "views": found.views}
     lines = [
-        *remark_lines(opened.remarks),
+        *remark_lines(found.remarks),
         f"Over {found.views} views, simulated and real differ by {found.relative_l2:.2%} "
         "(relative L2, which includes the scan's own noise).",
         f"The simulated noise is {ratio:.2f} times the real." if ratio else "No noise is compared.",
         f"Wrote {output}.",
     ]
-    options.report(result | {"path": str(output), "remarks": opened.remarks}, lines, as_json)
+    options.report(options.shown_fields(found) | {"path": output}, lines, as_json)

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+import xrayfeed
 from xrayfeed.cli import options
+from xrayfeed.protocol.errors import InputError, WireError, rewording
+from xrayfeed.reports.text import table
 
 if TYPE_CHECKING:
     from xrayfeed.protocol.wire.messages import WorkerStatus
 
-_ANSWER_S = 4.0
 _HEADER = (
     "worker",
     "device",
@@ -33,45 +35,27 @@ def status(
     as_json: options.AsJson = False,
 ) -> None:
     """Show a running pool's workers. The exit code is 1 unless one of them serves."""
-    from xrayfeed.protocol.errors import InputError, WireError
-    from xrayfeed.protocol.wire.connection import ask_roster
-    from xrayfeed.protocol.wire.endpoints import check_endpoint, resolve
-    from xrayfeed.protocol.wire.keys import find_key
-
     if prometheus and as_json:
         raise InputError("pass --prometheus or --json, but not both")
-    own_key, idle, problems = find_key(key), [], []
-    workers: dict[str, WorkerStatus] = {}
-    for endpoint in map(check_endpoint, endpoints or ["127.0.0.1"]):
-        found: list[WorkerStatus] = []
-        if not (addresses := resolve(endpoint)):
-            problems.append(f"{endpoint}: no such host")
-        for address in addresses:
-            try:
-                found += ask_roster(address, own_key, _ANSWER_S).workers
-            except WireError as error:
-                problems.append(f"{address}: {error}")
-        if not any(worker.state == "serving" for worker in found):
-            idle.append(endpoint)
-        workers |= {worker.worker: worker for worker in found}
+    found = xrayfeed.status(endpoints, key=key)
     if prometheus:
-        from prometheus_client import generate_latest
-
-        from xrayfeed.generator.service.metrics import registry_of
-
-        print(generate_latest(registry_of(workers.values)).decode(), end="")
-    elif workers or as_json:
-        each = [worker.model_dump(mode="json") for worker in workers.values()]
-        rate = sum(worker.tuples_per_s for worker in workers.values())
-        lines = options.table([_HEADER, *map(_row, workers.values())])
-        lines += [f"{w.worker}, last error: {w.last_error}" for w in workers.values() if w.errors]
-        result = {"ok": not idle, "tuples_per_s": rate, "workers": each, "problems": problems}
+        print(found.prometheus(), end="")
+    elif found.workers or as_json:
+        each = [worker.model_dump(mode="json") for worker in found.workers]
+        lines = table([_HEADER, *map(_row, found.workers)])
+        lines += [f"{w.worker}, last error: {w.last_error}" for w in found.workers if w.errors]
+        result = {
+            "ok": not found.idle,
+            "tuples_per_s": found.tuples_per_s,
+            "workers": each,
+            "problems": found.problems,
+        }
         options.report(result, lines, as_json)
-    for problem in problems:
-        typer.echo(problem, err=True)
-    if idle:
+    for problem in found.problems:
+        typer.echo(rewording.get()(problem), err=True)
+    if found.idle:
         hint = "" if endpoints else "; start `xrayfeed serve`, or name a pool with --endpoint"
-        raise WireError(f"found no serving worker at {', '.join(idle)}{hint}")
+        raise WireError(f"found no serving worker at {', '.join(found.idle)}{hint}")
 
 
 def _row(worker: "WorkerStatus") -> tuple[object, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xrayfeed.cli import options
 from xrayfeed.protocol.runs import FIGURES
+from xrayfeed.reports.text import table
 
 if TYPE_CHECKING:
     from xrayfeed.protocol.recipes.recipe import Recipe
@@ -30,6 +30,23 @@ def draw_score(folder: Path, recipe: "Recipe", score: "Score") -> list[str]:
     return [str(example), str(histogram)]
 
 
+def trained_line(summary: dict[str, Any], most_steps: int) -> str:
+    return (
+        f"Trained {summary['steps']:,} of {most_steps:,} steps, on "
+        f"{summary['tuples_trained']:,} tuples in {summary['training_s']:.0f} s, "
+        f"waiting for data {summary['wait_share']:.1%} of the time."
+    )
+
+
+def summary_lines(summary: dict[str, Any], is_real: bool) -> list[str]:
+    """Of a run's test set."""
+    from xrayfeed.trainer.data.real import TOO_FEW
+
+    if not summary["tuples"]:
+        return [f"There is no score, since {TOO_FEW}. Evaluate on other objects."]
+    return list(score_lines(summary, "real images of test objects" if is_real else SYNTHETIC))
+
+
 def score_lines(result: dict[str, Any], data: str) -> Iterator[str]:
     if "residual_std" in result:
         yield (
@@ -38,7 +55,7 @@ def score_lines(result: dict[str, Any], data: str) -> Iterator[str]:
             f"({result['residual_std_away_from_edges']:.2e} away from edges)."
         )
         each = [(n, *(f"{x:.2e}" for x in r.values())) for n, r in result["materials"].items()]
-        yield from options.table([("material", "mean", "standard deviation"), *each])
+        yield from table([("material", "mean", "standard deviation"), *each])
         if "within_1_sigma" in result:
             yield (
                 f"{result['within_1_sigma']:.0%} of the residuals lie within the predicted "
@@ -62,4 +79,4 @@ def score_lines(result: dict[str, Any], data: str) -> Iterator[str]:
     yield f"Accuracy {result['accuracy']:.1%} on {result['tuples']:,} {data}."
     rows = zip(result["classes"], result["confusion"], strict=True)
     header = ["true \\ predicted", *result["classes"]]
-    yield from options.table([header, *([name, *counts] for name, counts in rows)])
+    yield from table([header, *([name, *counts] for name, counts in rows)])

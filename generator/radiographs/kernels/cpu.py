@@ -3,15 +3,21 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from xrayfeed.generator.compute import interruption
-from xrayfeed.generator.compute.column_shares import Team
+from xrayfeed.generator.compute.column_shares import ColumnShare
 from xrayfeed.generator.compute.jit import entry, u32, with_step
 from xrayfeed.generator.compute.rendering import Wait, nothing_to_wait_for
 from xrayfeed.generator.compute.threads import share_out
+from xrayfeed.generator.radiographs.kernels.arguments import (
+    Arguments,
+    Constants,
+    Exposing,
+    Scenes,
+    Tracing,
+)
 from xrayfeed.generator.radiographs.kernels.exposure import expose_row
 from xrayfeed.generator.radiographs.kernels.pipeline import STEPS, Pipeline, Step
 from xrayfeed.generator.radiographs.kernels.pixel import trace_pixel, work_length
@@ -38,9 +44,9 @@ step: Step
 
 @entry
 def _trace_bands(
-    given: Any, tallies: Array, work: Array, first: int, end: int, left: int, right: int
+    given: Tracing, tallies: Array, work: Array, first: int, end: int, left: int, right: int
 ) -> None:
-    rows = given[8].shape[2]
+    rows = given.depths.shape[2]
     for task in range(first, end):
         item, band = divmod(task, tallies.shape[1])
         tally = tallies[item, band]
@@ -52,18 +58,20 @@ def _trace_bands(
 
 
 @entry
-def _expose_bands(given: Any, tallies: Array, first: int, end: int) -> None:
-    channels, rows = given[0][3].shape[1:3]
+def _expose_bands(given: Exposing, tallies: Array, first: int, end: int) -> None:
+    channels, rows = given.planes.depths.shape[1:3]
     for task in range(first, end):
         item, band = divmod(task, tallies.shape[1])
         for channel in range(channels):
             for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
-                starved, clipped = expose_row(Team(0, 1), given, u32(item), u32(channel), u32(row))
+                starved, clipped = expose_row(
+                    ColumnShare(0, 1), given, u32(item), u32(channel), u32(row)
+                )
                 tallies[item, band, STARVED] += starved
                 tallies[item, band, CLIPPED] += clipped
 
 
-def _lines(given: Any, grid: tuple[int, ...], first: int, end: int) -> None:
+def _lines(given: Arguments, grid: tuple[int, ...], first: int, end: int) -> None:
     for task in range(first, end):
         item, line = divmod(task, grid[1])
         for place in range(grid[2]):
@@ -80,7 +88,7 @@ class CpuRadiographs(Pipeline):
         self, recipe: RadiographRecipe, voxels: Array, mu_per_mm: Array, threads: int
     ) -> None:
         super().__init__(recipe)
-        self._constants, self._most_threads = (voxels, mu_per_mm), threads
+        self._constants, self._most_threads = Constants(voxels, mu_per_mm), threads
         self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
         self._bands = -(-recipe.scanner.rows // _BAND_ROWS)
         self._unwanted = {
@@ -92,11 +100,14 @@ class CpuRadiographs(Pipeline):
         host = Drawn(*drawn)
         rays = batch["image"].size * int(host.scenes["rays_per_side"][0]) ** 2
         self._threads = min(self._most_threads, max(rays // _LEAST_RAYS_PER_THREAD, 1))
-        own = host._replace(inserts=host.inserts.copy())
-        tallies = np.zeros((len(host.scenes), self._bands, TALLIES), np.int64)
+        tallied = len(host.scenes), self._bands, TALLIES
+        passes = [
+            Scenes(each, each._replace(inserts=each.inserts.copy()), np.zeros(tallied, np.int64))
+            for each in self.passes(host)
+        ]
         # Threads of our own, for one batch: Numba's pool would not survive a DataLoader's fork.
         with ThreadPoolExecutor(self._threads) as self._pool:
-            self.render_all(host, own, tallies, self._constants, self._unwanted | batch)
+            self.render_all(passes, self._constants, self._unwanted | batch)
         return nothing_to_wait_for
 
     def _share_out(self, tasks: int, run: Callable[[int, int], None], per_thread: int = 2) -> None:
@@ -107,10 +118,10 @@ class CpuRadiographs(Pipeline):
     def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
         return np.empty(shape, np.float32)
 
-    def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None:
+    def _each(self, step: Step, grid: tuple[int, ...], given: Arguments) -> None:
         self._share_out(grid[0] * grid[1], lambda *tasks: _LOOPS[step](given, grid, *tasks))
 
-    def _trace(self, given: Any, tallies: Array, rays_per_pixel: int) -> None:
+    def _trace(self, given: Tracing, tallies: Array, rays_per_pixel: int) -> None:
         columns = self._recipe.scanner.columns
         width = max(_MOST_RAYS // (_BAND_ROWS * rays_per_pixel), 1)
         bands = max(width // columns, 1)
@@ -124,7 +135,7 @@ class CpuRadiographs(Pipeline):
 
         self._share_out(len(tallies) * self._bands, run, _TASKS_PER_THREAD)
 
-    def _expose(self, given: Any, tallies: Array) -> None:
+    def _expose(self, given: Exposing, tallies: Array) -> None:
         self._share_out(len(tallies) * self._bands, lambda *at: _expose_bands(given, tallies, *at))
 
     def _totals(self, tallies: Array) -> Array:

@@ -2,20 +2,17 @@
 
 import math
 
-from xrayfeed.generator.compute.column_shares import Team, own
+from xrayfeed.generator.compute.column_shares import ColumnShare, own
 from xrayfeed.generator.compute.elementary import log, survival
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32, u64
 from xrayfeed.generator.compute.random_numbers import random_bits
 from xrayfeed.generator.compute.waves import sin_turns
 from xrayfeed.generator.physics import detector
+from xrayfeed.generator.radiographs.kernels.arguments import Exposing, Planes
 from xrayfeed.generator.radiographs.kernels.optics import arriving
-from xrayfeed.protocol.layout import Array
 
 # Not 0, so that a noiseless image stays as finite as one of 16 bits.
 _DEAD_GAIN = 1e-5
-
-Planes = tuple[Array, Array, Array, Array, Array, Array, Array]
-"""Scenes, beams, taps, depths, photons per count; and with realism, the first pass and scatter."""
 
 
 @shared
@@ -50,7 +47,7 @@ def mean_ratio(
 
 @shared
 def ratio_variance(beam: Record, ratio: float, per_count: float) -> float:
-    """Of a reading over the flat field. It is 0 without noise, and vast where the pixel clips."""
+    """Of a reading over the flat field. It is 0 without a dose, and vast where the pixel clips."""
     open_count, dark = beam["open_beam_count"], beam["sigma_count"] * beam["sigma_count"]
     if open_count == f32(0):
         return f32(0)
@@ -84,33 +81,30 @@ def _read(
 
 @shared
 def expose_row(
-    team: Team, given: tuple[Planes, Array], item: int, channel: int, row: int
+    column_share: ColumnShare, given: Exposing, item: int, channel: int, row: int
 ) -> tuple[int, int]:
-    """Overwrite a row's depths with what it reads; return how many are starved and clipped.
-
-    If the noise is to be blurred, the readings also go to `ratios`.
-    """
+    """Overwrite a row's depths with what it reads; return how many are starved and clipped."""
     planes, ratios = given
-    beam, line = planes[1][item, channel], planes[3][item, channel, row]
-    per_counts, readout = planes[4][item, channel, row], detector.readout_of(beam)
+    beam, line = planes.beams[item, channel], planes.depths[item, channel, row]
+    per_counts, readout = planes.per_counts[item, channel, row], detector.readout_of(beam)
     columns, noisy_flat = len(line), beam["noisy_flat"] != 0
     first_pixel, many = row * columns, f32(detector.MANY_PHOTONS)
     starved = clipped = scarce = i32(0)
     # The line now holds mean ratios, with a minus for dead pixels.
-    for column in own(team, 0, columns):
+    for column in own(column_share, 0, columns):
         ratio, _, is_dead = mean_ratio(planes, item, channel, row, u32(column))
         line[u64(column)] = -ratio if is_dead else ratio
-    for column in own(team, 0, 0 if readout.open_beam_count else columns):
+    for column in own(column_share, 0, 0 if readout.open_beam_count else columns):
         line[u64(column)] = -log(max(abs(line[u64(column)]), f32(1e-36)))
     # Few photons need a search, which would keep this loop from being vectorised.
-    for column in own(team, 0, columns if readout.open_beam_count else 0):
+    for column in own(column_share, 0, columns if readout.open_beam_count else 0):
         ratio, gain = line[u64(column)], per_counts[u64(column)]
         waits = detector.mean_photons(readout, min(ratio, f32(1)), gain) < many
         value, none, over = _read(readout, noisy_flat, ratio, gain, first_pixel + column, False)
         line[u64(column)], per_counts[u64(column)] = (ratio, -gain) if waits else (value, gain)
         starved, clipped = i32(starved + (none > waits)), i32(clipped + (over > waits))
         scarce = i32(scarce + waits)
-    for column in own(team, 0, columns if scarce else 0):
+    for column in own(column_share, 0, columns if scarce else 0):
         ratio, gain = line[u64(column)], -per_counts[u64(column)]
         if gain > f32(0):
             pixel = first_pixel + column
@@ -118,6 +112,6 @@ def expose_row(
                 readout, noisy_flat, abs(ratio), gain, pixel, True
             )
             starved, clipped = i32(starved + (none and ratio >= f32(0))), i32(clipped + over)
-    for column in own(team, 0, columns if len(ratios) else 0):
+    for column in own(column_share, 0, columns if len(ratios) else 0):
         ratios[item, channel, row, u64(column)] = math.exp(-line[u64(column)])
     return starved, clipped

@@ -2,15 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from xrayfeed.generator.compute import interruption
-from xrayfeed.generator.compute.column_shares import Team
+from xrayfeed.generator.compute.column_shares import ColumnShare
 from xrayfeed.generator.compute.cuda import Event, cuda, kernel
 from xrayfeed.generator.compute.gpu_renderer import GpuRenderer, Outputs
 from xrayfeed.generator.compute.jit import u32, with_step
+from xrayfeed.generator.radiographs.kernels.arguments import (
+    Arguments,
+    Constants,
+    Exposing,
+    Scenes,
+    Tracing,
+)
 from xrayfeed.generator.radiographs.kernels.exposure import expose_row
 from xrayfeed.generator.radiographs.kernels.pipeline import STEPS, Pipeline, Step
 from xrayfeed.generator.radiographs.kernels.pixel import trace_pixel, work_length
@@ -29,7 +37,7 @@ _TRACING_BLOCK = 8, 8
 # The other steps only read and write planes, along their rows.
 _BLOCK = 32, 4
 # No row is longer, so each thread has one pixel.
-_TEAM_SIZE = 2**13
+_ROW_THREADS = 2**13
 # A launch cannot be interrupted, and other work on the GPU waits for it.
 _MOST_RAYS = 2**27
 _FLOAT = np.dtype("f4")
@@ -38,7 +46,7 @@ step: Step
 
 
 @kernel
-def trace_kernel(given: Any, tallies: Array, work_floats: int, top: int) -> None:
+def trace_kernel(given: Tracing, tallies: Array, work_floats: int, top: int) -> None:
     x, y, z = cuda.grid(3)
     y += top
     thread = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x
@@ -47,7 +55,7 @@ def trace_kernel(given: Any, tallies: Array, work_floats: int, top: int) -> None
     if thread < TRACED_TALLIES:
         block_sums[thread] = 0
     cuda.syncthreads()
-    if y < given[8].shape[2] and x < given[8].shape[3]:
+    if y < given.depths.shape[2] and x < given.depths.shape[3]:
         # Unsigned, so that indexing need not allow for negative values.
         sums = trace_pixel(given, work, u32(z), u32(y), u32(x))
         for slot in range(TRACED_TALLIES):
@@ -59,18 +67,20 @@ def trace_kernel(given: Any, tallies: Array, work_floats: int, top: int) -> None
 
 
 @kernel
-def expose_kernel(given: Any, tallies: Array) -> None:
+def expose_kernel(given: Exposing, tallies: Array) -> None:
     x, y, z = cuda.grid(3)
-    channels, rows, columns = given[0][3].shape[1:]
+    channels, rows, columns = given.planes.depths.shape[1:]
     for channel in range(channels if y < rows and x < columns else 0):
-        starved, clipped = expose_row(Team(x, _TEAM_SIZE), given, u32(z), u32(channel), u32(y))
+        starved, clipped = expose_row(
+            ColumnShare(x, _ROW_THREADS), given, u32(z), u32(channel), u32(y)
+        )
         if starved:
             cuda.atomic.add(tallies, (z, STARVED), np.int64(starved))
         if clipped:
             cuda.atomic.add(tallies, (z, CLIPPED), np.int64(clipped))
 
 
-def _places(given: Any, grid: tuple[int, int, int]) -> None:
+def _places(given: Arguments, grid: tuple[int, int, int]) -> None:
     x, y, z = cuda.grid(3)
     if y < grid[1] and x < grid[2]:
         step(given, u32(z), u32(y), u32(x))  # noqa: F821
@@ -88,13 +98,16 @@ class GpuRadiographs(GpuRenderer, Pipeline):
         self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
 
     def _queue(self, drawn: Sequence[Array], outputs: Outputs) -> None:
-        there: Any = self._upload([*drawn, np.zeros((len(drawn[0]), TALLIES), np.int64)])
-        self.render_all(Drawn(*drawn), Drawn(*there[:-1]), there[-1], self._constants, outputs)
+        hosts, tallies = self.passes(Drawn(*drawn)), np.zeros((len(drawn[0]), TALLIES), np.int64)
+        there: Any = iter(self._upload([array for host in hosts for array in (*host, tallies)]))
+        passes = [Scenes(host, Drawn(*islice(there, len(host))), next(there)) for host in hosts]
+        constants: Any = self._constants
+        self.render_all(passes, Constants(*constants), outputs)
 
-    def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None:
+    def _each(self, step: Step, grid: tuple[int, ...], given: Arguments) -> None:
         self._launch(KERNELS[step], _blocks(grid, _BLOCK), _BLOCK, given, grid)
 
-    def _trace(self, given: Any, tallies: Array, rays_per_pixel: int) -> None:
+    def _trace(self, given: Tracing, tallies: Array, rays_per_pixel: int) -> None:
         (rows, columns), floats = self._recipe.image_size, self._work_length
         size, height = 4 * floats * math.prod(_TRACING_BLOCK), _TRACING_BLOCK[1]
         slab = height * max(_MOST_RAYS // (len(tallies) * height * columns * rays_per_pixel), 1)
@@ -106,7 +119,7 @@ class GpuRadiographs(GpuRenderer, Pipeline):
             arguments = given, tallies, floats, top
             self._launch(trace_kernel, blocks, _TRACING_BLOCK, *arguments, shared_bytes=size)
 
-    def _expose(self, given: Any, tallies: Array) -> None:
+    def _expose(self, given: Exposing, tallies: Array) -> None:
         blocks = _blocks((len(tallies), *self._recipe.image_size), _BLOCK)
         self._launch(expose_kernel, blocks, _BLOCK, given, tallies)
 

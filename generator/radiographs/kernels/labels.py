@@ -7,19 +7,23 @@ import math
 
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32
 from xrayfeed.generator.radiographs.kernels import records
-from xrayfeed.generator.radiographs.kernels.exposure import Planes, mean_ratio, ratio_variance
+from xrayfeed.generator.radiographs.kernels.arguments import (
+    Finishing,
+    Lists,
+    Painting,
+    Planes,
+    Surveying,
+)
+from xrayfeed.generator.radiographs.kernels.exposure import mean_ratio, ratio_variance
 from xrayfeed.generator.radiographs.kernels.records import BLUR, NO_INSERT
 from xrayfeed.generator.radiographs.kernels.windows import THICKNESS, cell_of, holds, next_insert
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.schema.defects import MAX_CLASSES
 
-MAPS = ("mask", "thickness_mm", "instances")
-LISTS = ("boxes", "visibility", "size_mm", "kinds")
-SCALARS = ("label", "defect_fraction", "cut_off", "starved_fraction", "clipped_fraction")
 # What a survey notes of a defect's row: its first column, its end, and its squared visibility.
 _FIRST, _END, _SQUARES = range(3)
 SURVEYED = 3
-# Stands for a defect in an image without noise.
+# Stands for a defect in a recipe that names no dose.
 _PERFECT = 1e9
 
 Box = tuple[float, float, float, float]
@@ -71,9 +75,9 @@ def _squared_visibility(
 
 
 @shared
-def survey_row(given: tuple[Planes, Array, Array, Array], item: int, slot: int, row: int) -> None:
+def survey_row(given: Surveying, item: int, slot: int, row: int) -> None:
     planes, inserts, patches, surveys = given
-    scene, insert, noted = planes[0][item], inserts[item, slot], surveys[item, slot, row]
+    scene, insert, noted = planes.scenes[item], inserts[item, slot], surveys[item, slot, row]
     if i32(slot) >= scene["insert_count"] or insert["role"] == records.PACKAGE:
         return
     top, bottom = _blurred_rows(scene, insert, surveys.shape[2])
@@ -106,12 +110,12 @@ def _summed(scene: Record, insert: Record, survey: Array) -> tuple[Box, float]:
 
 @shared
 def _note(
-    lists: tuple[Array, Array, Array, Array],
+    lists: Lists,
     place: tuple[int, int],
     box: tuple[float, ...],
     values: tuple[float, float, int],
 ) -> None:
-    boxes, visibility, size_mm, kinds = lists
+    boxes, visibility, size_mm, kinds, _ = lists
     if len(boxes):
         own = boxes[place]
         own[0], own[1], own[2], own[3] = box
@@ -128,7 +132,7 @@ def _list_defects(
     scene: Record,
     inserts: Array,
     surveys: Array,
-    lists: tuple[Array, Array, Array, Array],
+    lists: Lists,
     item: int,
 ) -> tuple[int, int]:
     """Rank the defects that count; return how many are objects, and how many contaminants."""
@@ -145,9 +149,22 @@ def _list_defects(
             _note(lists, (item, u32(rank)), box, (visibility, insert["size_mm"], insert["kind"]))
             rank, objects = i32(rank + 1), i32(objects + (role == records.OBJECT))
             contaminants = i32(contaminants + (role == records.CONTAMINANT))
-    for unused in range(rank, lists[3].shape[1]):
+    for unused in range(rank, lists.kinds.shape[1]):
         _note(lists, (item, u32(unused)), (zero, zero, zero, zero), (zero, zero, i32(-1)))
     return objects, contaminants
+
+
+@shared
+def _note_pose(scene: Record, inserts: Array, drawn: Array, pose: Array) -> None:
+    """What was drawn, how many defects count, and the place of each in the order of their ranks."""
+    for at in range(len(pose)):
+        pose[at] = drawn[at] if at < len(drawn) else f32(0)
+    for slot in range(scene["insert_count"]):
+        insert = inserts[u32(slot)]
+        if insert["rank"] != NO_INSERT:
+            pose[len(drawn)] += f32(1)
+            for axis in range(3):
+                pose[len(drawn) + 1 + 3 * insert["rank"] + axis] = insert["place"][axis]
 
 
 @shared
@@ -161,16 +178,18 @@ def _class_of(edges: Array, value: float) -> int:
 
 @shared
 def finish_tuple(
-    given: tuple[Array, Array, Array, Array, tuple[Array, ...], tuple[Array, ...], int],
+    given: Finishing,
     _first: int,
     _second: int,
     item: int,
 ) -> None:
     """Tuples lie along the grid's last axis, where a GPU has the most threads."""
-    scenes, inserts, tallies, surveys, lists, scalars, readings = given
+    scenes, inserts, drawn_pose, tallies, surveys, lists, scalars, readings = given
     label, defect_fraction, cut_off, starved_fraction, clipped_fraction = scalars
     scene, tally = scenes[item], tallies[item]
-    objects, contaminants = _list_defects(scene, inserts[item], surveys, lists, item)  # type: ignore[arg-type]
+    objects, contaminants = _list_defects(scene, inserts[item], surveys, lists, item)
+    if len(lists.pose):
+        _note_pose(scene, inserts[item], drawn_pose[item], lists.pose[item])
     per_body = f32(1) / max(f32(tally[records.BODY_VOLUME]), f32(1))
     region = tally[records.REGION_VOLUME]
     if len(label):
@@ -186,9 +205,7 @@ def finish_tuple(
 
 
 @shared
-def paint_pixel(
-    given: tuple[Array, Array, Array, Array, Array, Array], item: int, row: int, column: int
-) -> None:
+def paint_pixel(given: Painting, item: int, row: int, column: int) -> None:
     scenes, inserts, patches, mask, thickness_mm, instances = given
     scene, own, total_mm = scenes[item], inserts[item], f32(0)
     for rank in range(instances.shape[1] if len(instances) else 0):

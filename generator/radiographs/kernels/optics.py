@@ -2,6 +2,7 @@
 
 from xrayfeed.generator.compute.elementary import log
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32
+from xrayfeed.generator.radiographs.kernels.arguments import Binning, Spreading
 from xrayfeed.generator.radiographs.kernels.records import BLUR, NOISE_BLUR, SCATTER
 from xrayfeed.protocol.layout import Array
 
@@ -28,9 +29,7 @@ def _filtered(
 
 
 @shared
-def spread(
-    given: tuple[Array, Array, Array, Array, int, int, int], item: int, row: int, column: int
-) -> None:
+def spread(given: Spreading, item: int, row: int, column: int) -> None:
     """One pass. The last of the noise's blur ends in -ln(I/I0)."""
     scenes, taps, source, target, which, rows, columns = given
     scene = scenes[item]
@@ -45,7 +44,7 @@ def spread(
 
 
 @shared
-def gather_bin(given: tuple[Array, Array, Array], item: int, row: int, column: int) -> None:
+def gather_bin(given: Binning, item: int, row: int, column: int) -> None:
     """The mean transmission in one of scatter's bins."""
     scenes, transmissions, binned = given
     across, down = scenes[item]["scatter_bin"][0], scenes[item]["scatter_bin"][1]

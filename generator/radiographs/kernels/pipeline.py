@@ -6,8 +6,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xrayfeed.generator.compute.rendering import Renderer
+from xrayfeed.generator.physics.photons import noiseless
 from xrayfeed.generator.radiographs.kernels import labels, optics
-from xrayfeed.generator.radiographs.kernels.records import BLUR, NOISE_BLUR, SCATTER, Drawn
+from xrayfeed.generator.radiographs.kernels.arguments import (
+    Arguments,
+    Binning,
+    Constants,
+    Exposing,
+    Finishing,
+    Lists,
+    Painting,
+    Planes,
+    Scalars,
+    Scenes,
+    Shadowing,
+    Spreading,
+    Surveying,
+    Tracing,
+)
+from xrayfeed.generator.radiographs.kernels.records import BLUR, NOISE_BLUR, PACKAGE, SCATTER, Drawn
 from xrayfeed.generator.radiographs.kernels.shadows import cast_shadow
 from xrayfeed.generator.radiographs.kernels.windows import POINTS
 from xrayfeed.protocol.layout import Array, Batch, rows_of
@@ -26,6 +43,16 @@ STEPS: tuple[Step, ...] = (
 )
 
 
+def without_defects(drawn: Drawn) -> Drawn:
+    """And without noise. What has an empty window is not traced."""
+    scenes, products, parts, inserts = (
+        each.copy() for each in (drawn.scenes, drawn.products, drawn.parts, drawn.inserts)
+    )
+    scenes["measures_visibility"] = products["kept_cells"] = 0
+    parts["rows"][parts["is_whole"] != 0] = inserts["rows"][inserts["role"] != PACKAGE] = 0
+    return Drawn(scenes, products, parts, inserts, noiseless(drawn.beams), drawn.taps, drawn.pose)
+
+
 class Pipeline(Renderer):
     _recipe: RadiographRecipe
     # How many threads share one shadow.
@@ -37,72 +64,84 @@ class Pipeline(Renderer):
         self._recipe, self._measures = recipe, recipe.measures_visibility
         self._patch_planes = 1 + 2 * POINTS * bool(recipe.additions)
         self._patch_planes += recipe.channels * self._measures
-        self._is_noisy = recipe.detector.noise if recipe.spectra else bool(recipe.noise)
 
-    def render_all(
-        self, host: Drawn, there: Drawn, tallies: Any, constants: Sequence[Any], outputs: Any
-    ) -> None:
-        """`there` is the device's copy of `host`, to whose inserts the kernels write.
+    def passes(self, drawn: Drawn) -> list[Drawn]:
+        """The scenes of `image`, and of `clean` if that is wanted."""
+        return [drawn, without_defects(drawn)] if "clean" in self._recipe.labels else [drawn]
 
-        `tallies` has zeros for each tuple, in the device's own form. `outputs` holds every field,
-        with a length of 0 for those that are not wanted.
-        """
-        count, cells = len(host.scenes), int(host.scenes["cells"].max())
+    def render_all(self, passes: Sequence[Scenes], constants: Constants, outputs: Any) -> None:
+        """`outputs` holds every field, with a length of 0 for those that are not wanted."""
+        scenes = passes[0].host.scenes
+        count, cells = len(scenes), int(scenes["cells"].max())
         values = max(math.prod(outputs["image"].shape[1:]), cells * self._patch_planes // 4)
         size = max(self.most_values // values, 1)
         if size >= count:
-            return self._render_some(host, there, tallies, constants, outputs)
+            return self._render_some(passes, constants, outputs)
         for first in range(0, count, size):
-            some = slice(first, first + size)
-            here, drawn = (Drawn(*(array[some] for array in each)) for each in (host, there))
-            self._render_some(here, drawn, tallies[some], constants, rows_of(outputs, some))
+            rows = slice(first, first + size)
+            some = [each.some(rows) for each in passes]
+            self._render_some(some, constants, rows_of(outputs, rows))
 
-    def _render_some(
-        self, host: Drawn, drawn: Drawn, tallies: Array, constants: Sequence[Any], outputs: Batch
-    ) -> None:
-        recipe, image = self._recipe, outputs["image"]
-        scenes, inserts = drawn.scenes, drawn.inserts
+    def _render_some(self, passes: Sequence[Scenes], constants: Constants, outputs: Batch) -> None:
+        labelled, *others = passes
+        for clean in others:
+            self._read(clean, self._shade(clean, constants, outputs["clean"])[0], False)
+        (scenes, _, _, inserts, *_, pose), image = labelled.there, outputs["image"]
         (count, _, rows, columns), slots = image.shape, inserts.shape[1]
-        # Rounded up, so that a GPU's launches seldom have new arguments.
-        cells = 1 << int(host.scenes["cells"].max()).bit_length()
-        patches = self._scratch("patches", (count, self._patch_planes, cells))
-        if recipe.additions:
-            given = constants[0], scenes, inserts, patches, self.lanes
-            self._each(cast_shadow, (count, slots, self.lanes), given)
-
-        def plane(name: str, is_used: object) -> Array:
-            return self._scratch(name, image.shape) if is_used else self._nothing(4)
-
-        per_counts, ratios = plane("per_counts", True), plane("ratios", recipe.realism)
-        traced = *constants, *drawn[:5], patches, image, per_counts, ratios
-        self._trace(traced, tallies, int(host.scenes["rays_per_side"][0]) ** 2)
-        across, haze = plane("across", recipe.realism), self._scatter(host, drawn, ratios)
-        if recipe.realism:
-            self._spread(drawn, BLUR, ratios, across)
-        planes = scenes, drawn.beams, drawn.taps, image, per_counts, across, haze
+        planes, patches = self._shade(labelled, constants, image)
         surveys = self._nothing(4)
         if self._measures or len(outputs["boxes"]):
             surveys = self._scratch("surveys", (count, slots, rows, labels.SURVEYED))
-            self._each(labels.survey_row, surveys.shape[:3], (planes, inserts, patches, surveys))
-        if self._is_noisy or recipe.realism:
-            ratios = plane("ratios", recipe.blur_pixels)
-            self._expose((planes, ratios), tallies)
-        if recipe.blur_pixels:
-            across = plane("across", True)
-            self._spread(drawn, NOISE_BLUR, ratios, across)
-            self._spread(drawn, NOISE_BLUR + 1, across, image)
+            surveying = Surveying(planes, inserts, patches, surveys)
+            self._each(labels.survey_row, surveys.shape[:3], surveying)
+        self._read(labelled, planes, self._recipe.has_noise)
 
-        maps, lists, scalars = (
-            tuple(outputs[name] for name in names)
-            for names in (labels.MAPS, labels.LISTS, labels.SCALARS)
-        )
-        totals, readings = self._totals(tallies), math.prod(image.shape[1:])
-        finished = scenes, inserts, totals, surveys, lists, scalars, readings
-        self._each(labels.finish_tuple, (1, 1, count), finished)
+        lists = Lists(*(outputs[name] for name in Lists._fields))
+        scalars = Scalars(*(outputs[name] for name in Scalars._fields))
+        totals, readings = self._totals(labelled.tallies), math.prod(image.shape[1:])
+        finishing = Finishing(scenes, inserts, pose, totals, surveys, lists, scalars, readings)
+        self._each(labels.finish_tuple, (1, 1, count), finishing)
+        maps = [outputs[name] for name in ("mask", "thickness_mm", "instances")]
         if any(map(len, maps)):
-            self._each(
-                labels.paint_pixel, (count, rows, columns), (scenes, inserts, patches, *maps)
+            painting = Painting(scenes, inserts, patches, *maps)
+            self._each(labels.paint_pixel, (count, rows, columns), painting)
+
+    def _shade(self, scenes: Scenes, constants: Constants, image: Array) -> tuple[Planes, Array]:
+        """Trace the rays into `image`. Return what reaches the detector, and the patches."""
+        recipe, (host, drawn, tallies) = self._recipe, scenes
+        # Rounded up, so that a GPU's launches seldom have new arguments.
+        cells = 1 << int(host.scenes["cells"].max()).bit_length()
+        patches = self._scratch("patches", (len(image), self._patch_planes, cells))
+        if recipe.additions:
+            shadowing = Shadowing(
+                constants.voxels, drawn.scenes, drawn.inserts, patches, self.lanes
             )
+            self._each(cast_shadow, (*drawn.inserts.shape, self.lanes), shadowing)
+        per_counts = self._plane("per_counts", image, True)
+        ratios, across = (self._plane(name, image, recipe.realism) for name in ("ratios", "across"))
+        records = drawn.scenes, drawn.products, drawn.parts, drawn.inserts, drawn.beams
+        tracing = Tracing(*constants, *records, patches, image, per_counts, ratios)
+        self._trace(tracing, tallies, int(host.scenes["rays_per_side"][0]) ** 2)
+        haze = self._scatter(host, drawn, ratios)
+        if recipe.realism:
+            self._spread(drawn, BLUR, ratios, across)
+        return Planes(
+            drawn.scenes, drawn.beams, drawn.taps, image, per_counts, across, haze
+        ), patches
+
+    def _read(self, scenes: Scenes, planes: Planes, has_noise: bool) -> None:
+        """Turn the depths into the detector's readings."""
+        recipe, image = self._recipe, planes.depths
+        ratios = self._plane("ratios", image, recipe.blur_pixels)
+        if has_noise or recipe.realism or recipe.blur_pixels:
+            self._expose(Exposing(planes, ratios), scenes.tallies)
+        if recipe.blur_pixels:
+            across = self._plane("across", image, True)
+            self._spread(scenes.there, NOISE_BLUR, ratios, across)
+            self._spread(scenes.there, NOISE_BLUR + 1, across, image)
+
+    def _plane(self, name: str, like: Array, is_used: object) -> Array:
+        return self._scratch(name, like.shape) if is_used else self._nothing(4)
 
     def _scatter(self, host: Drawn, drawn: Drawn, transmissions: Array) -> Array:
         """The transmission under scatter's Gaussian, on its bins."""
@@ -113,13 +152,15 @@ class Pipeline(Renderer):
         count, channels, rows, columns = transmissions.shape
         shape = count, channels, -(-rows // down), -(-columns // across)
         haze, between = self._scratch("haze", shape), self._scratch("half_haze", shape)
-        self._each(optics.gather_bin, (count, *shape[2:]), (drawn.scenes, transmissions, haze))
+        self._each(
+            optics.gather_bin, (count, *shape[2:]), Binning(drawn.scenes, transmissions, haze)
+        )
         self._spread(drawn, SCATTER, haze, between)
         self._spread(drawn, SCATTER + 1, between, haze)
         return haze
 
     def _spread(self, drawn: Drawn, which: int, source: Array, target: Array) -> None:
-        given = drawn.scenes, drawn.taps, source, target, which, *self._recipe.image_size
+        given = Spreading(drawn.scenes, drawn.taps, source, target, which, *self._recipe.image_size)
         self._each(optics.spread, (len(source), *source.shape[2:]), given)
 
     def _nothing(self, axes: int) -> Array:
@@ -130,14 +171,14 @@ class Pipeline(Renderer):
         """Float32, with any content. An earlier one of that name is no longer needed."""
 
     @abstractmethod
-    def _each(self, step: Step, grid: tuple[int, ...], given: Any) -> None: ...
+    def _each(self, step: Step, grid: tuple[int, ...], given: Arguments) -> None: ...
 
     @abstractmethod
-    def _trace(self, given: Any, tallies: Array, rays_per_pixel: int) -> None:
+    def _trace(self, given: Tracing, tallies: Array, rays_per_pixel: int) -> None:
         """Run `trace_pixel` everywhere, in steps between which the work can be interrupted."""
 
     @abstractmethod
-    def _expose(self, given: Any, tallies: Array) -> None: ...
+    def _expose(self, given: Exposing, tallies: Array) -> None: ...
 
     def _totals(self, tallies: Array) -> Array:
         """Int64 (tuple, TALLIES)."""

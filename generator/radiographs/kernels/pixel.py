@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xrayfeed.generator.compute.elementary import survival
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32
 from xrayfeed.generator.physics.photons import optical_depth
+from xrayfeed.generator.radiographs.kernels.arguments import Tracing
 from xrayfeed.generator.radiographs.kernels.march import march
 from xrayfeed.generator.radiographs.kernels.records import CONTAMINANT, NO_INSERT, PACKAGE
 from xrayfeed.generator.radiographs.kernels.windows import (
@@ -250,7 +251,7 @@ def _next_defect(pixel: _Pixel, slot: int) -> int:
 
 @shared
 def trace_pixel(
-    given: tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array, Array, Array],
+    given: Tracing,
     work: Array,
     item: int,
     row: int,
@@ -260,11 +261,11 @@ def trace_pixel(
 
     For visibility, it is then traced again without each of its defects.
     """
-    voxels, tables, scenes, products, parts, inserts, beams, patches = given[:8]
-    depths, per_counts, transmissions = given[8:]
-    scene, own = scenes[item], patches[item]
-    drawn = products[item], parts[item], inserts[item], beams[item], tables[scene["model"]]
-    pixel = _Pixel(scene, drawn[0], drawn[1], drawn[2], drawn[3], drawn[4], own, row, column)
+    voxels, depths, transmissions = given.voxels, given.depths, given.transmissions
+    scene, own = given.scenes[item], given.patches[item]
+    products, parts, inserts = given.products[item], given.parts[item], given.inserts[item]
+    beams, mu_per_mm = given.beams[item], given.mu_per_mm[scene["model"]]
+    pixel = _Pixel(scene, products, parts, inserts, beams, mu_per_mm, own, row, column)
     channels, rows, columns = depths.shape[1:]
     body = region = objects = f32(0)
     left_out = i32(NO_INSERT)
@@ -275,7 +276,7 @@ def trace_pixel(
             place = item, u32(channel), row, column
             if left_out == NO_INSERT:
                 body, region, objects = volumes
-                depths[place], per_counts[place] = depth, per_count
+                depths[place], given.per_counts[place] = depth, per_count
                 if len(transmissions):
                     transmissions[place] = survival(depth)
             else:

@@ -141,6 +141,8 @@ INSERT = np.dtype(
         ("host_label", "u4"),
         ("kind", "i4"),
         ("size_mm", "f4"),
+        # Of its middle, in the order of DEFECT_POSE.
+        ("place", "f4", 3),
         # Left, right, top and bottom of its shadow, from `origin_pixels`.
         ("bounds_pixels", "f4", 4),
         ("rays_per_pixel", "f4"),
@@ -168,6 +170,8 @@ class Drawn(NamedTuple):
     inserts: Array
     beams: Array
     taps: Array
+    # The label, but for its defects; no columns if it is not wanted.
+    pose: Array
 
 
 # Sums over a tuple's pixels. They are integers, so the order of adding cannot matter.

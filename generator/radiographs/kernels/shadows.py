@@ -9,6 +9,7 @@ import math
 
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32
 from xrayfeed.generator.compute.vectors import Vector, add, load, subtract
+from xrayfeed.generator.radiographs.kernels.arguments import Shadowing
 from xrayfeed.generator.radiographs.kernels.march import box_chord, rigid_chord
 from xrayfeed.generator.radiographs.kernels.records import CONTAMINANT, PACKAGE
 from xrayfeed.generator.radiographs.kernels.windows import FIRST_POINT, THICKNESS, mm_per_t, ray_of
@@ -82,9 +83,7 @@ def _store_points(
 
 
 @shared
-def cast_shadow(
-    given: tuple[Array, Array, Array, Array, int], item: int, slot: int, lane: int
-) -> None:
+def cast_shadow(given: Shadowing, item: int, slot: int, lane: int) -> None:
     """Fill one of every `lanes` cells of an insert."""
     voxels, scenes, inserts, patches, lanes = given
     scene, insert = scenes[item], inserts[item, slot]

@@ -41,12 +41,14 @@ def lay_out(stream: Array, plan: Record, body: Record, rig: Rig, poses: Array) -
         moved_mm = draws.per_axis(stream, plan["translation_mm"])
         store(pose["middle_mm"], add(load(pose["middle_mm"]), moved_mm))
         store(pose["shift_mm"], add(load(pose["shift_mm"]), load(pose["middle_mm"])))
+        store(pose["translation_mm"], load(pose["shift_mm"]))
     return placed
 
 
 @host
 def _draw_pose(stream: Array, plan: Record, body: Record, pose: Record) -> None:
     """Its shift is, for now, from the middle of its box."""
+    draws.foresee_affine(stream, plan["body"], pose["affine"])
     matrix = draws.affine(stream, plan["body"])
     if plan["is_settled"]:
         face = load_row(body["rest_normals"], draws.choice(stream, body["rest_chances"]))
@@ -70,7 +72,7 @@ def _draw_pose(stream: Array, plan: Record, body: Record, pose: Record) -> None:
     store(
         pose["half_mm"], add(half_mm, (lift_mm + room_mm, lift_mm + room_mm / 2, lift_mm + room_mm))
     )
-    pose["turn_deg"] = draws.within(stream, plan["angle_deg"])
+    pose["turn_deg"] = pose["angles_deg"][0] = draws.within(stream, plan["angle_deg"])
     turn = rotation((0.0, pose["turn_deg"], 0.0))
     store_matrix(pose["matrix"], composed(turn, matrix))
     store(pose["shift_mm"], subtract((0.0, room_mm / 2, 0.0), apply(turn, middle_mm)))

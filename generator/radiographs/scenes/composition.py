@@ -82,7 +82,8 @@ def draw_scenes(
             add_packages(stream, plan, rig, poses, scene, inserts)
         _set_bodies(plan, body, rig, scene, products, parts, layout)
         for part in parts[: scene["part_count"]]:
-            add_part(view_of(rig, poses[part["product"]]), plan, body, part, scene, inserts)
+            view, product = view_of(rig, poses[part["product"]]), products[part["product"]]
+            add_part(view, plan, body, product, part, scene, inserts)
         index_inserts(scene, inserts)
 
 

@@ -3,11 +3,12 @@
 import math
 
 from xrayfeed.generator.compute.jit import Record, host, u64
-from xrayfeed.generator.compute.matrices import IDENTITY, composed, determinant, inverted
+from xrayfeed.generator.compute.matrices import IDENTITY, composed, determinant, inverted, store
 from xrayfeed.generator.compute.vectors import (
     Matrix,
     Vector,
     add,
+    along,
     apply,
     load,
     load_matrix,
@@ -21,6 +22,7 @@ from xrayfeed.generator.radiographs.kernels.records import (
     REGION,
     TILES,
 )
+from xrayfeed.generator.radiographs.scenes.pose import unwarped
 from xrayfeed.generator.radiographs.scenes.views import (
     Rig,
     View,
@@ -48,6 +50,7 @@ def set_shadow(
     """For a box of the insert's own frame, whose `middle` lies at `middle_mm` in the view."""
     bounds, (x, y) = bounds_of(rig, to_view, middle_mm, half), projected(rig, middle_mm)
     set_window(insert, rig, bounds)
+    store(insert["place"], (x, y, middle_mm[1]))
     set_rays(insert, rig, middle_mm, inverted(to_view), middle)
     for side in range(4):
         insert["bounds_pixels"][side] = bounds[side] - (x if side < 2 else y)
@@ -55,7 +58,13 @@ def set_shadow(
 
 @host
 def add_part(
-    view: View, plan: Record, body: Record, part: Record, scene: Record, inserts: Array
+    view: View,
+    plan: Record,
+    body: Record,
+    product: Record,
+    part: Record,
+    scene: Record,
+    inserts: Array,
 ) -> None:
     """Find a part's window and, if it holds a defect, list that."""
     as_doubles = composed(IDENTITY, load_matrix(part["to_voxels"]))
@@ -67,6 +76,7 @@ def add_part(
     if part["insert"] == NO_INSERT:
         return
     if part["is_whole"]:
+        model_mm = apply(inverted(as_doubles), subtract(half, load(part["origin_voxels"])))
         insert = add_insert(scene, inserts, OBJECT, part["defect_label"], body["object_host_label"])
         volume_mm3 = part["volume_mm3"] * determinant(view.matrix)
         # Of a ball of the same volume or, in a slice, a disc of the same area.
@@ -77,6 +87,12 @@ def add_part(
     else:
         insert = add_insert(scene, inserts, REGION, part["defect_label"], body["region_host_label"])
         insert["kind"] = plan["region_kind"]
+        model_mm = along((0.0, 0.0, 0.0), load(body["volume"]["corner_mm"]), 1.0)
+        for cell in range(product["kept_cells"]):
+            model_mm = along(model_mm, load(product["seeds_mm"][cell]), 1 / product["kept_cells"])
+    place_mm = add(view.offset_mm, apply(view.matrix, unwarped(product, model_mm)))
+    x, y = projected(view.rig, place_mm)
+    store(insert["place"], (x, y, place_mm[1]))
     for end in range(2):
         insert["rows"][end], insert["columns"][end] = part["rows"][end], part["columns"][end]
 

@@ -44,6 +44,10 @@ POSE = np.dtype(
         ("half_mm", "f8", 3),
         ("turn_deg", "f8"),
         ("wall_mm", "f8"),
+        # For the label `pose`, in the order of PRODUCT_POSE.
+        ("angles_deg", "f8", 3),
+        ("affine", "f8", 9),
+        ("translation_mm", "f8", 3),
     ],
     align=True,
 )
@@ -74,12 +78,16 @@ LAYOUT = np.dtype(
 @host
 def draw_turntable(stream: Array, plan: Record, pose: Record, turn_share: float) -> None:
     """A `turn_share` from 0 to 1 says where in its span the angle lies, which is else drawn."""
+    draws.foresee_affine(stream, plan["body"], pose["affine"])
     body_to_world = draws.affine(stream, plan["body"])
     translation_mm = draws.per_axis(stream, plan["translation_mm"])
     tilt_deg, drawn_share = draws.within(stream, plan["tilt_deg"]), draws.unit(stream)
     low_deg, high_deg = plan["angle_deg"][0], plan["angle_deg"][1]
     angle_deg = low_deg + (high_deg - low_deg) * (drawn_share if turn_share < 0 else turn_share)
-    rolled = rotation((0.0, draws.within(stream, plan["roll_deg"]), 0.0))
+    roll_deg = draws.within(stream, plan["roll_deg"])
+    store(pose["angles_deg"], (angle_deg, tilt_deg, roll_deg))
+    store(pose["translation_mm"], translation_mm)
+    rolled = rotation((0.0, roll_deg, 0.0))
     world_to_view = transposed(composed(rotation((tilt_deg, 0.0, angle_deg)), rolled))
     store_matrix(pose["matrix"], composed(world_to_view, body_to_world))
     store(pose["shift_mm"], apply(world_to_view, translation_mm))

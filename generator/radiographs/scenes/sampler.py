@@ -46,10 +46,28 @@ class Sampler:
         self.mu_per_mm = self._beams.tables(substances)
 
     def sample(self, seed: int, start: int, count: int) -> Drawn:
-        drawn, _ = self._draw(self._plans, seed, start, count)
+        drawn, layouts = self._draw(self._plans, seed, start, count)
         if isinstance(self._beams, SingleEnergy):
-            return drawn._replace(beams=self._beams.sample(seed, start, drawn.scenes["model"]))
-        return drawn._replace(beams=self._beams.sample(seed, start, count))
+            drawn = drawn._replace(beams=self._beams.sample(seed, start, drawn.scenes["model"]))
+        else:
+            drawn = drawn._replace(beams=self._beams.sample(seed, start, count))
+        return (
+            drawn._replace(pose=self._pose(drawn, layouts))
+            if "pose" in self._recipe.labels
+            else drawn
+        )
+
+    def _pose(self, drawn: Drawn, layouts: Array) -> Array:
+        """As the recipe's `pose_names` say, up to the defects."""
+        recipe, scenes = self._recipe, drawn.scenes
+        poses = layouts["poses"][:, : recipe.most_products]
+        products = np.concatenate(
+            [poses[key] for key in ("angles_deg", "affine", "translation_mm")], 2
+        )
+        products[np.arange(recipe.most_products) >= scenes["product_count"][:, None]] = 0
+        kvp = drawn.beams["kvp"][:, :: recipe.detector.channels][:, : len(recipe.spectra)]
+        columns = scenes["model"], kvp, scenes["product_count"], products.reshape(len(scenes), -1)
+        return np.column_stack(columns).astype(np.float32)
 
     def _make_beams(self) -> tuple[SingleEnergy | Spectral, Array]:
         """And for each model's labels and then the additions, which of the beams' materials."""
@@ -83,6 +101,7 @@ class Sampler:
             np.zeros((count, max(recipe.most_defects + packages, 1)), records.INSERT),
             np.empty(0),
             np.repeat(self._taps, count, axis=0),
+            np.empty((count, 0), np.float32),
         )
         layouts, scratch, plan = np.zeros(count, LAYOUT), Scratch.new(), self._plans[0]
         which = u64(seed), start, drawn, layouts

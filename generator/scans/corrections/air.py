@@ -22,7 +22,7 @@ _KNOWN_AIR, _GUESSED_AIR = 0.1, 0.3
 _MOST_DRIFT = 0.15
 _NO_AIR = (
     "there are no flats, and the object fills the images up to their sides, so nothing shows the "
-    "open beam; give --flats or --open-beam-count"
+    "open beam; give `flats` or `open_beam_count`"
 )
 
 
@@ -33,8 +33,9 @@ def refuse_negative(views: Array, where: object) -> None:
     below, above = np.abs(np.quantile(small, [0.01, 0.99]) - side)
     if np.quantile(small, 0.01) < side and below > max(BRIGHTER_THAN_AIR / 2, 2 * above):
         raise InputError(
-            f"{where}: the images are darker at their sides than within, so they seem inverted, "
-            "or slices. Give counts or -ln(I/I0); if they are right, pass --values counts or log"
+            f"{where}: the images are darker at their sides than within, so they seem inverted, or "
+            "slices. Give counts or -ln(I/I0); if they are right, pass `values='counts'` or "
+            "`values='log'`"
         )
 
 

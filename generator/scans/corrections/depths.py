@@ -83,7 +83,7 @@ def refuse_negative_counts(signal: Array, open_beam: float, where: object) -> No
     if (share := np.mean(signal < -_NEGATIVE_LEVEL * open_beam)) > _NEGATIVE_SHARE:
         raise InputError(
             f"{where}: {share:.0%} of the readings are negative, or below the dark field. Give the "
-            "detector's own counts, as unsigned numbers, and check --darks"
+            "detector's own counts, as unsigned numbers, and check `darks`"
         )
 
 
@@ -101,7 +101,7 @@ def _allocated(*shape: int) -> Array:
     if gib > 0.6 * memory_gib:
         raise InputError(
             f"{shape[0]} views of {shape[1]} x {shape[2]} take {gib:.0f} GiB, too much of this "
-            f"machine's {memory_gib:.0f}; pass a higher --binning"
+            f"machine's {memory_gib:.0f}; pass a higher `binning`"
         )
     return np.empty(shape, np.float32)
 
@@ -130,7 +130,7 @@ def _dark_and_flat(scan: Scan, sample: Array) -> tuple[Array, Array]:
     if not np.nanmedian(flat - dark) > 0:
         raise InputError(
             f"{scan.path}: the open beam is no brighter than the dark field, or than 0; "
-            "check --darks and --flats, or whether the tube was on"
+            "check `darks` and `flats`, or whether the tube was on"
         )
     return dark, np.asarray(flat - dark, np.float32)
 
@@ -183,7 +183,7 @@ def _clipped_count(scan: Scan, images: Array, sample: Array) -> float:
     if not count:
         raise InputError(
             f"{scan.path}: the detector was saturated at {most:g}, so attenuation would come out "
-            "too low; give what air would read as --open-beam-count, or scan at a lower exposure"
+            "too low; give what air would read as `open_beam_count`, or scan at a lower exposure"
         )
     scan.remark(f"The detector was saturated at {most:g}; such readings are taken for air.")
     return float(most)

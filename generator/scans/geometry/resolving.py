@@ -66,14 +66,14 @@ def _from_settings(scan: Scan, rows: int, columns: int) -> tuple[Geometry, bool]
         scan.remark("No distances are given, so the beam is taken to be parallel.")
         is_parallel = True
     needed = ["pixel_mm"] if is_parallel else ["source_object_mm", "source_detector_mm", "pixel_mm"]
-    missing = ["--" + key.replace("_", "-") for key in needed if not getattr(settings, key)]
+    missing = [f"`{key}`" for key in needed if not getattr(settings, key)]
     if missing and not is_parallel:
         raise MissingGeometryError(
             f"{scan.path} has no scanner's settings file. Give {', '.join(missing)}; "
-            "or --parallel; or --geometry with a file"
+            "or `parallel=True`; or `geometry_file` with a file"
         )
     if missing:
-        scan.remark("No --pixel-mm is given, so lengths are in pixels.")
+        scan.remark("No `pixel_mm` is given, so lengths are in pixels.")
     row, column = settings.beam_row_pixels, settings.beam_column_pixels
     if scan.axis == "horizontal":
         row, column = column and -column, row
@@ -101,7 +101,7 @@ def _refuse_unsupported(scan: Scan) -> None:
         return
     for key, dispute in stated.disputes.items():
         if getattr(scan.given, key) is None:
-            raise InputError(f"{scan.path}: {dispute}; name the right file with --geometry")
+            raise InputError(f"{scan.path}: {dispute}; name the right file with `geometry_file`")
     reach_pixels = max(scan.upright_shape) / 2
     leans = (
         f"{key} = {deg:g}"
@@ -133,7 +133,7 @@ def _checked_against_images(scan: Scan) -> dict[str, float]:
         is_binned = np.abs(factors / factors.round().clip(1, None) - 1) < 0.02
         may_be_binned = is_binned.all() if is_whole else factors.min() > 1.98
         if may_be_binned != is_whole and not scan.given.pixel_mm:
-            raise InputError(f"{sizes}, so they were cropped or scaled; give their --pixel-mm")
+            raise InputError(f"{sizes}, so they were cropped or scaled; give their `pixel_mm`")
         is_whole = is_whole and bool(may_be_binned)
         scan.remark(f"{sizes}; they are taken to be {'binned' if is_whole else 'cropped'}.")
     true_mm = stated.width_mm / columns if stated.width_mm else pixel_mm * across
@@ -176,7 +176,7 @@ def _angles_deg(scan: Scan, is_parallel: bool) -> Array:
     if listed is not None:
         if not (settings.span_deg or settings.step_deg):
             raise InputError(
-                f"{scan.path} has {count} views but {len(listed)} angles; pass --span-deg"
+                f"{scan.path} has {count} views but {len(listed)} angles; pass `span_deg`"
             )
         scan.remark(
             f"The table of angles has {len(listed)} rows for {count} views; it is not used."
@@ -203,7 +203,7 @@ def _angles_deg(scan: Scan, is_parallel: bool) -> Array:
         if not (span_deg or is_parallel):
             raise InputError(
                 f"{scan.path}: the last view does not lead back to the first, so the scan is no "
-                "full turn, or its views are out of order; sort them, or give --span-deg"
+                "full turn, or its views are out of order; sort them, or give `span_deg`"
             )
         span_deg, ending = span_deg or 180, None
     # Where the images cannot tell, 181 or 721 views are a round number of steps and one more.

@@ -49,14 +49,14 @@ class Exposure:
             if (plane := air_plane(depths)) is None:
                 raise InputError(
                     f"{name}: the product fills the image up to its edges, so nothing shows the "
-                    "open beam; give --flats or --open-beam-count, and no --level-air"
+                    "open beam; give `flats` or `open_beam_count`, and no `level_air=True`"
                 )
             depths -= plane
-            way = "It is a negative, or its edges show no air; give counts, and --flats"
+            way = "It is a negative, or its edges show no air; give counts, and `flats`"
         else:
             way = (
-                "It is a negative, or the flats are of another exposure; give the right --flats, "
-                "or --level-air if its edges show air"
+                "It is a negative, or the flats are of another exposure; give the right `flats`, "
+                "or `level_air=True` if its edges show air"
             )
         # Whoever names the values has looked at them.
         excess = 0 if self.settings.values else brightest_excess(depths, not (self.flats or is_log))
@@ -69,7 +69,7 @@ class Exposure:
             if frames and frames.shape[self.is_line :] != image.shape[self.is_line :]:
                 raise InputError(
                     f"the {kind}, such as {frames.names[0]}, have {frames.shape} pixels and "
-                    f"{name} {image.shape}; name the right ones with --{kind}, or move them away"
+                    f"{name} {image.shape}; name the right ones with `{kind}`, or move them away"
                 )
         counts = _finite(image, None)
         if self.flats:
@@ -86,7 +86,7 @@ class Exposure:
         if not open_beam > 0:
             raise InputError(
                 f"{name}: the open beam is no brighter than the dark field; "
-                "check --darks and --flats, or whether the tube was on"
+                "check `darks` and `flats`, or whether the tube was on"
             )
         if image.dtype.itemsize == 1 and open_beam > 2 * 255:
             raise InputError(
@@ -118,7 +118,7 @@ class Exposure:
         if made.dead.mean() > 0.9:
             raise InputError(
                 f"the flats, such as {self.flats.names[0]}, are no brighter than the dark field; "
-                "check --darks and --flats, or whether the tube was on"
+                "check `darks` and `flats`, or whether the tube was on"
             )
         if count := np.count_nonzero(made.dead):
             self.remark(

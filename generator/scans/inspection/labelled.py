@@ -53,7 +53,7 @@ def read_labelled(
         parts.append(part)
         if (total := total + part.images.nbytes) > _MAX_BYTES:
             raise InputError(f"{folder} holds over 8 GiB of images as float32; use fewer")
-    counts = Counter(path for part in parts for path in part.paths)
+    counts = Counter(path for part in parts for path in part.paths if path)
     values = [
         _masks(labels[path].value, count, recipe)
         if target == "mask"

@@ -1,5 +1,6 @@
 """Real radiographs, in the form that a recipe's generated ones have."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -11,7 +12,7 @@ import numpy as np
 
 from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.io import hdf5
-from xrayfeed.generator.io.frames import Frames, page_names
+from xrayfeed.generator.io.frames import Frames, page_names, reading
 from xrayfeed.generator.io.images import (
     FORMATS,
     image_files,
@@ -28,7 +29,9 @@ from xrayfeed.generator.scans.reading.values import holds_logs
 from xrayfeed.generator.scans.scan import sorted_images
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.recipes.loading import parse_part, plain
 from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
+from xrayfeed.protocol.recipes.schema.scans import ScanSettings
 
 _PIXELS_AT_ONCE = 2**25
 # Each holds its file open.
@@ -51,25 +54,32 @@ _NAMES_SHOWN = 20
 class Radiographs(NamedTuple):
     """(image, channel, row, column) of -ln(I/I0), each with the path that it was asked for by."""
 
-    paths: list[Path]
+    paths: list[Path | None]
     names: list[str]
     images: Array
     remarks: list[str]
 
 
 class _Task(NamedTuple):
-    path: Path
+    path: Path | None
     names: Sequence[str]
     read: Callable[[], Array]
 
 
 def read_radiographs(
-    paths: Sequence[Path], recipe: RadiographRecipe, reading: Mapping[str, Any]
+    sources: Sequence[Path | Array], recipe: RadiographRecipe, given: Mapping[str, Any]
 ) -> Iterator[Radiographs]:
-    """Files and folders, a share at a time. `reading` has `level_air` and ScanSettings' keys."""
-    reader = _Reader(recipe, reading)
-    tasks = (task for path in paths for task in reader.tasks(path))
-    done: list[tuple[Path, Sequence[str], Array]] = []
+    """Files, folders and arrays, a share at a time.
+
+    `given` has `level_air` and ScanSettings' keys. For arrays, darks and flats may be arrays too.
+    """
+    reader = _Reader(recipe, given)
+    tasks = (
+        task
+        for each in sources
+        for task in (reader.tasks(each) if isinstance(each, Path) else reader.array_tasks(each))
+    )
+    done: list[tuple[Path | None, Sequence[str], Array]] = []
     with ThreadPoolExecutor(core_count()) as pool:
         pixels, has_more = 0, True
         while has_more:
@@ -89,8 +99,8 @@ def read_radiographs(
 
 
 class _Reader:
-    def __init__(self, recipe: RadiographRecipe, reading: Mapping[str, Any]) -> None:
-        self._recipe, self._given = recipe, dict(reading)
+    def __init__(self, recipe: RadiographRecipe, given: Mapping[str, Any]) -> None:
+        self._recipe, self._given = recipe, dict(given)
         self._level_air = bool(self._given.pop("level_air", False))
         self._is_line = recipe.scanner.rows == 1
         self.remarks: dict[str, None] = {}
@@ -112,6 +122,21 @@ class _Reader:
             if own_file(path).is_file():
                 exposure = self._own(path, exposure.darks, exposure.flats)
             yield from self._tasks(path, open_file(path), exposure)
+
+    def array_tasks(self, array: Array) -> Iterator[_Task]:
+        given, references = dict(self._given), {}
+        for kind in ("darks", "flats"):
+            if isinstance(named := given.pop(kind, None), str | os.PathLike):
+                references[kind] = open_frames(matching(os.fspath(named)))
+            elif named is not None:
+                with reading(kind):
+                    references[kind] = Frames.of_array(kind, np.atleast_2d(np.asarray(named)))
+        own = parse_part(ScanSettings, plain(given), "the settings")
+        way = self._is_line, self._level_air, self._remark
+        exposure = Exposure(own, references.get("darks"), references.get("flats"), *way)
+        with reading("the array"):
+            frames = Frames.of_array("image", array)
+        return self._tasks(None, frames, exposure)
 
     def _remark(self, text: str) -> None:
         self.remarks[text] = None
@@ -147,7 +172,7 @@ class _Reader:
         if left:
             self._remark(f"Not inspected, in {folder}: {_listed(left, _NAMES_SHOWN)}.")
 
-    def _tasks(self, path: Path, frames: Frames, exposure: Exposure) -> Iterator[_Task]:
+    def _tasks(self, path: Path | None, frames: Frames, exposure: Exposure) -> Iterator[_Task]:
         recipe, channels, name = (
             self._recipe,
             self._recipe.channels,

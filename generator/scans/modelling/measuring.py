@@ -63,10 +63,10 @@ def measure(
     air; if it is None, that is assumed unless the volume speaks against it.
     """
     if main_mu_per_mm is not None and not 0 < main_mu_per_mm <= 1000:
-        raise InputError(f"--mu-per-mm must be above 0 and at most 1000, got {main_mu_per_mm}")
+        raise InputError(f"`mu_per_mm` must be above 0 and at most 1000, got {main_mu_per_mm}")
     units = UNITS_PER_MM | {"1/voxel": 1 / voxel_mm[2]}
     if unit and (main_mu_per_mm or unit not in units):
-        raise InputError(f"--unit is one of {', '.join(units)}, and does not go with --mu-per-mm")
+        raise InputError(f"`unit` is one of {', '.join(units)}, and does not go with `mu_per_mm`")
     per_grey = units[unit or "1/mm"]
     greys, box = _mean_greys(grey, labelled, air is not False), bounding_box(labelled.labels)
     if air is None:
@@ -116,8 +116,8 @@ def _refuse_doubtful_air(greys: _Greys, width_mm: float) -> None:
     absorbs = greys.air_is_offset or greys.air * width_mm > _DEEPEST_AIR
     if absorbs and greys.air > 0 and greys.outside_share > 1 - _SMALL_SHARE:
         raise InputError(
-            f"nearly all of the volume has the grey value {greys.air:.4g}; pass --air if that is "
-            "air, or --no-air if it is the object's own material"
+            f"nearly all of the volume has the grey value {greys.air:.4g}; pass `air=True` if that "
+            "is air, or `air=False` if it is the object's own material"
         )
 
 
@@ -126,8 +126,8 @@ def _refuse_other_units(greys: _Greys, depth_per_grey: float, unit: str | None) 
     if greys.air_is_offset or not least < greys.main * depth_per_grey < most:
         raise InputError(
             f"grey values of {greys.air:.4g} for air and {greys.main:.4g} for an object of this "
-            f"size cannot be an attenuation in {unit or '1/mm'}; give their --unit, or the main "
-            "material's attenuation with --mu-per-mm"
+            f"size cannot be an attenuation in {unit or '1/mm'}; give their `unit`, or the main "
+            "material's attenuation with `mu_per_mm`"
         )
 
 
@@ -139,7 +139,7 @@ def _refuse_opaque(labels: Array, means: Array, voxel_mm: Sequence[float]) -> No
     if depth > _OPAQUE_DEPTH:
         raise InputError(
             f"if the grey values are in 1/mm, only {np.exp(-depth):.1g} of a beam passes the "
-            "object; give their unit, as in --unit 1/cm or --unit 1/mm, or give --mu-per-mm"
+            "object; give their unit, as in `unit='1/cm'` or `unit='1/mm'`, or give `mu_per_mm`"
         )
 
 

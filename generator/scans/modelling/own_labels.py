@@ -25,11 +25,11 @@ def own_labels(volume: Volume, given: Volume, names: Sequence[str]) -> Labelled:
     values = values[values != 0]
     if not 1 <= len(values) <= MAX_MATERIALS or (values % 1).any() or values.min() < 0:
         raise InputError(
-            f"--labels: it should hold 0 for the background and 1 to {MAX_MATERIALS} positive "
+            f"`labels`: it should hold 0 for the background and 1 to {MAX_MATERIALS} positive "
             f"whole numbers, but has {len(values)} other values"
         )
     if names and len(names) != len(values):
-        raise InputError(f"--materials names {len(names)}, but --labels holds {values.tolist()}")
+        raise InputError(f"`materials` names {len(names)}, but `labels` holds {values.tolist()}")
     labels = np.empty(given.grey.shape, np.uint8)
     for plane, target in zip(given.grey, labels, strict=True):
         target[:] = np.searchsorted(values, plane, side="right")
@@ -40,7 +40,7 @@ def own_labels(volume: Volume, given: Volume, names: Sequence[str]) -> Labelled:
         labels = _aligned(labels, placement, volume.placement, volume.grey.shape)
     elif labels.shape != volume.grey.shape:
         raise InputError(
-            f"--labels has the shape {labels.shape} and the volume {volume.grey.shape}, and not "
+            f"`labels` has the shape {labels.shape} and the volume {volume.grey.shape}, and not "
             "both have a header to align them by; save them on the same grid"
         )
     _refuse_flipped(volume.grey, labels)
@@ -53,7 +53,7 @@ def _aligned(labels: Array, own: Placement, wanted: Placement, shape: tuple[int,
     kept_mm3 = np.count_nonzero(aligned) * np.prod(wanted.spacing_mm)
     if (share := kept_mm3 / np.count_nonzero(labels) / np.prod(own.spacing_mm)) < 0.95:
         raise InputError(
-            f"by the two headers, only {share:.0%} of --labels lies within the volume; "
+            f"by the two headers, only {share:.0%} of `labels` lies within the volume; "
             "give the labels the volume's origin, spacing and direction"
         )
     return aligned
@@ -79,5 +79,5 @@ def _refuse_flipped(grey: Array, labels: Array) -> None:
     best = min(ways, key=lambda way: unexplained(ways[way]))
     if unexplained(ways[best]) < _TELLING * unexplained(labels):
         raise InputError(
-            f"--labels fits the volume much better when {best}; save both in one orientation"
+            f"`labels` fits the volume much better when {best}; save both in one orientation"
         )

@@ -50,7 +50,7 @@ def segment(
         thresholds, scanned = _thresholds(smooth, scanned, len(names), has_air)
     elif names and len(names) + has_air != len(thresholds) + 1:
         raise InputError(
-            f"--materials {','.join(names)} needs {len(names) + has_air - 1} --thresholds"
+            f"`materials` {','.join(names)} needs {len(names) + has_air - 1} `thresholds`"
         )
     labels = np.full(smooth.shape, not has_air, np.uint8)
     for threshold in thresholds:
@@ -122,8 +122,8 @@ def _refuse_negative(labels: Array, scanned: Array) -> None:
     if share > _LEAST_DARK_SHARE and counts[:around].sum() / counts.sum() < _CLEAN_RIM * share:
         raise InputError(
             "the volume is bright all around and darker within, like a negative. Invert it, so "
-            "that denser is brighter; or pass --air if the dark parts are pores, or --no-air if "
-            "they are a lighter material"
+            "that denser is brighter; or pass `air=True` if the dark parts are pores, or "
+            "`air=False` if they are a lighter material"
         )
 
 

@@ -101,7 +101,7 @@ def starter_recipe(
         porous = fractions.get(VOID, 0) >= _LEAST_VOID_FRACTION
         defect = VOID if porous or (len(solids) == 1 and VOID in names) else solids[-1]
     elif defect not in names:
-        raise InputError(f"--defect {defect}: not in the model; {choices(defect, names)}")
+        raise InputError(f"`defect` {defect}: not in the model; {choices(defect, names)}")
     hosts = [name for name in solids if name != defect]
     if not hosts:
         return _recipe(model, file_name, "", scanned)

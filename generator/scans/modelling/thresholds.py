@@ -72,7 +72,7 @@ class Histogram:
             if np.count_nonzero(rest) < classes - len(kept):
                 raise InputError(
                     f"after the median filter the volume has {self._levels} grey levels, too few "
-                    f"for {classes} classes with the air; name fewer materials, or pass --median 1"
+                    f"for {classes} classes with the air; name fewer materials, or pass `median=1`"
                 )
             if classes > 2:
                 console.print(

@@ -106,6 +106,6 @@ def confirmed(
         elif not (is_product or kind in given):
             raise InputError(
                 f"{path} is named like one of the {kind}, but shows a shadow. If it is one, name "
-                f"them with --{kind}; if it is a product, rename it"
+                f"them with `{kind}`; if it is a product, rename it"
             )
     return found

@@ -9,7 +9,7 @@ import numpy as np
 from xrayfeed.generator.scans.reading import scanners
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.recipes.loading import parse_part, read_toml
+from xrayfeed.protocol.recipes.loading import parse_part, plain, read_toml
 from xrayfeed.protocol.recipes.schema.scans import ScanSettings
 from xrayfeed.protocol.support.number_table import as_numbers, read_rows
 
@@ -49,7 +49,7 @@ def read_settings(
             table["angles_deg"] = angles
         else:
             vectors = _read_vectors(file)
-    options = {key: value for key, value in given.items() if value is not None}
+    options = {key: plain(value) for key, value in given.items() if value is not None}
     if options.keys() & set(_ANGLE_KEYS):
         table = {key: value for key, value in table.items() if key not in _ANGLE_KEYS}
     return parse_part(ScanSettings, table | options, "the scan's options"), stated, vectors

@@ -64,7 +64,7 @@ def holds_logs(frames: Frames, given: str | None, has_flats: bool, where: object
     if frames.values == "scaled log":
         raise InputError(
             f"{where} says that it holds logarithms, of no known scale; export the linear "
-            "readings, or pass --values log if they are -ln(I/I0)"
+            "readings, or pass `values='log'` if they are -ln(I/I0)"
         )
     if frames.values or has_flats:
         return frames.values == "log"
@@ -72,6 +72,7 @@ def holds_logs(frames: Frames, given: str | None, has_flats: bool, where: object
     votes = [seems_log(frames.read(number)) for number in numbers]
     if votes.count(True) == votes.count(False):
         raise InputError(
-            f"{where} could hold transmissions or -ln(I/I0); pass --values counts or --values log"
+            f"{where} could hold transmissions or -ln(I/I0); pass `values='counts'` or "
+            "`values='log'`"
         )
     return votes.count(True) > votes.count(False)

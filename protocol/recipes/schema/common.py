@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from xrayfeed.protocol.recipes.schema.physics import MAX_CHANNELS, Detector, Spectrum
+from xrayfeed.protocol.recipes.schema.physics import MAX_CHANNELS, MAX_SPECTRA, Detector, Spectrum
 from xrayfeed.protocol.recipes.schema.values import Section
 
 
@@ -16,10 +16,10 @@ class BaseRecipe(Section):
     description: str = ""
     """Free text."""
     labels: tuple[str, ...] = ()
-    spectra: tuple[Spectrum, ...] = Field((), max_length=4)
+    spectra: tuple[Spectrum, ...] = Field((), max_length=MAX_SPECTRA)
     """Each is one exposure, with a channel for each energy bin or layer."""
     detector: Detector = Detector()
-    """It needs `spectra`."""
+    """It needs `spectra`, but for its key `noise`."""
 
     @model_validator(mode="after")
     def _few_channels(self) -> Self:
@@ -43,6 +43,11 @@ class BaseRecipe(Section):
             for number, spectrum in enumerate(self.spectra)
         ]
         return [scan + energies for scan in scans for energies in bins] or ["image"]
+
+    @property
+    def kvp_names(self) -> list[str]:
+        """In `pose`."""
+        return [f"spectrum{number}.kvp" for number in range(len(self.spectra))]
 
     def with_labels(self, *labels: str) -> Self:
         """The same tuples, with these labels as well."""

@@ -10,6 +10,7 @@ from xrayfeed.protocol.recipes.schema.values import Section, Span, span
 # xraylib's tables end at 800 keV, and below 1 keV nothing gets out of a tube.
 LEAST_KEV, MOST_KEV = 1, 800
 MAX_LINES = 2048
+MAX_SPECTRA = 4
 MAX_CHANNELS = 16
 _LEAST_KVP, _MOST_KVP, _MOST_KVP_BUT_TUNGSTEN = 10, 500, 50
 
@@ -80,7 +81,7 @@ class Spectrum(Section):
     def _one_source(self) -> Self:
         if [self.kvp, self.file, self.lines].count(None) != 2:
             raise ValueError(
-                "give one of kvp, file and lines; with --set, the value none removes a key"
+                "give one of kvp, file and lines; in `changes`, the value None removes a key"
             )
         if self.lines is not None and not any(photons for _, photons in self.lines):
             raise ValueError("lines holds no photons")
@@ -122,7 +123,7 @@ class Detector(Layer):
     back: BackLayer | None = None
     """A second layer, which gets what the first lets through, and gives a second channel."""
     noise: bool = True
-    """False gives the mean signal, not rounded."""
+    """False gives the mean signal, not rounded, with the same labels. Also for `[noise]`."""
     bits: StrictInt = Field(16, ge=4, le=24)
     """Readings are whole numbers up to 2^bits - 1."""
     open_beam_share: float = Field(0.9, ge=1e-3, le=1e3)

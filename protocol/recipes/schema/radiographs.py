@@ -18,7 +18,15 @@ from xrayfeed.protocol.recipes.schema.line import Belt, Packaging, Realism
 from xrayfeed.protocol.recipes.schema.physics import Detector, Kev, Substance
 from xrayfeed.protocol.recipes.schema.sources import ModelSource
 from xrayfeed.protocol.recipes.schema.training import DetectionTraining
-from xrayfeed.protocol.recipes.schema.values import Section, Span, Spans, any_case, span, spans
+from xrayfeed.protocol.recipes.schema.values import (
+    AXES,
+    Section,
+    Span,
+    Spans,
+    any_case,
+    span,
+    spans,
+)
 from xrayfeed.protocol.splits import Split
 
 MAX_MODELS = 64
@@ -38,7 +46,26 @@ Label = Literal[
     "visibility",
     "size_mm",
     "kinds",
+    "clean",
+    "pose",
 ]
+# What `pose` holds of each product, and of each defect.
+PRODUCT_POSE = (
+    "angle_deg",
+    "tilt_deg",
+    "roll_deg",
+    *(
+        f"{key}_{axis}{unit}"
+        for key, unit in (
+            ("scale", ""),
+            ("shear", ""),
+            ("rotation", "_deg"),
+            ("translation", "_mm"),
+        )
+        for axis in AXES
+    ),
+)
+DEFECT_POSE = "column", "row", "source_mm"
 
 
 class Product(Section):
@@ -162,8 +189,8 @@ class RadiographRecipe(BaseRecipe):
 
     @model_validator(mode="after")
     def _one_kind_of_beam(self) -> Self:
-        if not self.spectra and self.detector != Detector():
-            raise ValueError("[detector] needs a beam; add [[spectra]]")
+        if not self.spectra and self.detector != Detector(noise=self.detector.noise):
+            raise ValueError("but for its key noise, [detector] needs a beam; add [[spectra]]")
         if not (self.spectra or self.object.kev) and self.object.materials:
             raise ValueError("object.materials needs a beam; add [[spectra]], or object.kev")
         if self.spectra and self.object.kev:
@@ -255,6 +282,23 @@ class RadiographRecipe(BaseRecipe):
         """What each value of `kinds` means."""
         scanned = [each.material for each in (self.foreign_objects, self.region_removal) if each]
         return list(dict.fromkeys([*scanned, *(kind.title for kind in self.kinds)]))
+
+    @property
+    def pose_names(self) -> list[str]:
+        """What each value of `pose` is."""
+        products = [f"product{n}." for n in range(self.most_products)] if self.belt else [""]
+        return [
+            "model",
+            *self.kvp_names,
+            "products",
+            *(product + name for product in products for name in PRODUCT_POSE),
+            "defects",
+            *(f"defect{n}.{name}" for n in range(self.most_defects) for name in DEFECT_POSE),
+        ]
+
+    @property
+    def has_noise(self) -> bool:
+        return self.detector.noise and bool(self.spectra or self.noise)
 
     @property
     def most_products(self) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 from xrayfeed.protocol.recipes.schema.common import BaseRecipe
-from xrayfeed.protocol.recipes.schema.physics import Share, Spectrum, Substance, whole
+from xrayfeed.protocol.recipes.schema.physics import MAX_SPECTRA, Share, Spectrum, Substance, whole
 from xrayfeed.protocol.recipes.schema.training import DecompositionTraining
 from xrayfeed.protocol.recipes.schema.values import Section, Span, any_case, span
 
@@ -122,10 +122,10 @@ class Reconstruction(Section):
 
 
 class TomogramRecipe(BaseRecipe):
-    labels: tuple[Annotated[Literal["fractions"], any_case], ...] = ("fractions",)
+    labels: tuple[Annotated[Literal["fractions", "clean", "pose"], any_case], ...] = ("fractions",)
     """What a batch holds beside the image."""
     phantom: Phantom
-    spectra: tuple[Spectrum, ...] = Field(min_length=1, max_length=4)
+    spectra: tuple[Spectrum, ...] = Field(min_length=1, max_length=MAX_SPECTRA)
     scanner: FanScanner = FanScanner()
     reconstruction: Reconstruction = Reconstruction()
     training: DecompositionTraining = DecompositionTraining()
@@ -171,3 +171,8 @@ class TomogramRecipe(BaseRecipe):
     def fraction_names(self) -> list[str]:
         """What each channel of `fractions` holds."""
         return [each.name for each in self.phantom.materials] + ["air"] * self.phantom.air_channel
+
+    @property
+    def pose_names(self) -> list[str]:
+        """What each value of `pose` is."""
+        return ["size_mm", "magnification", *self.kvp_names]

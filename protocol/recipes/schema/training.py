@@ -7,6 +7,8 @@ from pydantic import Field, StrictInt
 from xrayfeed.protocol.recipes.schema.values import Section, any_case
 
 Precision = Annotated[Literal["bfloat16", "float16", "float32"], any_case]
+# In place of a network's name, it says that the user gives the network.
+OWN_NETWORK = "own"
 Optimizer = Annotated[Literal["adamw", "muon", "sgd"], any_case]
 
 
@@ -46,7 +48,7 @@ class Training(Section):
 
 
 class DetectionTraining(Training):
-    """Only `xrayfeed train` reads it."""
+    """Only `train` reads it."""
 
     task: Annotated[Literal["classify", "segment", "regress"], any_case] = "classify"
     """Learn `label`, `mask` or `defect_fraction`."""
@@ -63,12 +65,12 @@ class DetectionTraining(Training):
 
 
 class DecompositionTraining(Training):
-    """Only `xrayfeed train` reads it."""
+    """Only `train` reads it."""
 
     task: Annotated[Literal["decompose"], any_case] = "decompose"
     """Learn `fractions`."""
-    network: Annotated[Literal["residual_unet", "paper_unet"], any_case] = "residual_unet"
-    """A deep residual U-Net, or the paper's."""
+    network: Annotated[Literal["residual_unet", "paper_unet", "own"], any_case] = "residual_unet"
+    """A deep residual U-Net, the paper's, or `own` for one that you give to `train`."""
     width: StrictInt = Field(32, ge=4, le=256)
     """The first level's channels."""
     uncertainty: bool = True

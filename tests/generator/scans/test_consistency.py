@@ -51,7 +51,7 @@ WRONG = {
     "jitter up and down": (jittered(0), {}, "do not agree"),
     "a tilted axis": (laminography(25), {}, "do not agree"),
     "two turns": (np.r_[PLAIN[::2], PLAIN[::2]], {}, "do not agree"),
-    "a horizontal axis": (PLAIN.swapaxes(1, 2), {}, "--axis horizontal"),
+    "a horizontal axis": (PLAIN.swapaxes(1, 2), {}, "`axis='horizontal'`"),
     "a turn called 200 degrees": (
         PLAIN,
         {"span_deg": 200},

@@ -66,13 +66,13 @@ def test_images_that_are_no_scan_are_refused(scan_of):
 @pytest.mark.parametrize(
     ("images", "given", "message"),
     [
-        (counts(depths(rig(TURN), balls=[((0, 0, 0), 45, 0.02)])), {}, "--open-beam-count"),
+        (counts(depths(rig(TURN), balls=[((0, 0, 0), 45, 0.02)])), {}, "`open_beam_count`"),
         (65535 - counts(PLAIN, 50000), {}, "seem inverted"),
         (65535 - counts(PLAIN, 9000), {}, "seem inverted"),
         (65535 - counts(PLAIN, 50000), {"open_beam_count": 50000}, "seem inverted"),
-        (-PLAIN, {}, "seem inverted|negative|--values"),
+        (-PLAIN, {}, "seem inverted|negative|`values="),
         (counts(PLAIN, 50000).view("i2"), {}, "readings are negative"),
-        (counts(PLAIN).clip(0, 15000), {}, "saturated at 15000.*--open-beam-count"),
+        (counts(PLAIN).clip(0, 15000), {}, "saturated at 15000.*`open_beam_count`"),
     ],
 )
 def test_readings_that_would_give_a_wrong_volume_are_refused(scan_of, images, given, message):

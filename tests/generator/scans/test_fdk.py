@@ -4,8 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import ndimage
 
 from support.scans import BALLS, DETECTOR_MM, PIXEL_MM, SOURCE_MM, depths, rig, truth

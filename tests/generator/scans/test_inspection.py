@@ -78,7 +78,7 @@ def test_white_and_dark_chocolate_are_products(read, tmp_path, kinds, name, fact
 def test_a_flat_that_shows_a_shadow_is_asked_about(read, tmp_path):
     write_series(tmp_path, counts(TRUE))
     tifffile.imwrite(tmp_path / "flat_1.tif", counts(TRUE[0]))
-    with pytest.raises(InputError, match=r"flat_1.tif is named like .* --flats"):
+    with pytest.raises(InputError, match=r"flat_1.tif is named like .* `flats`"):
         read()
     assert len(read(flats=str(tmp_path / "flat_1.tif")).names) == 8
 
@@ -103,7 +103,7 @@ def test_every_file_is_answered_for_or_named(read, tmp_path):
         ((counts(TRUE, 50000) >> 8).astype("u1"), counts(AIR, 50000), "has 8 bits"),
         (counts(TRUE, 50000).view("i2"), None, "readings are negative"),
         (counts(depths(rig([0]), balls=[((0, 0, 0), 45, 0.02)])), None, "nothing shows the open"),
-        (np.float32(0.6 + TRUE / 9), None, "--values counts or --values log"),
+        (np.float32(0.6 + TRUE / 9), None, "`values='counts'` or `values='log'`"),
     ],
 )
 def test_images_that_would_read_wrongly_are_refused(read, tmp_path, images, flat, message):

@@ -194,7 +194,7 @@ def test_nikons_subfolder_and_table_of_angles_are_read(tmp_path, named, file, he
         (TESCAN + "skew : 4", "skew = 4"),
         (WAYGATE.replace("cy=", "Tilt=-9\ncy="), "Tilt = -9"),
         (BRUKER + "\nScanning Trajectory=SPIRAL", "spiral trajectory"),
-        (NIKON.replace("X=64", "X=80").replace("Y=12", "Y=15"), "cropped or scaled.*--pixel-mm"),
+        (NIKON.replace("X=64", "X=80").replace("Y=12", "Y=15"), "cropped or scaled.*`pixel_mm`"),
     ],
 )
 def test_a_setting_that_cannot_be_applied_is_refused(tmp_path, text, message):
@@ -206,7 +206,7 @@ def test_a_setting_that_cannot_be_applied_is_refused(tmp_path, text, message):
 def test_two_settings_files_that_disagree_are_asked_about(tmp_path):
     (write_series(tmp_path, RAW) / "a.txt").write_text(NIKON)
     (tmp_path / "b.txt").write_text(NIKON.replace("Object=120", "Object=100"))
-    with pytest.raises(InputError, match=r"source_object_mm = 100.*--geometry"):
+    with pytest.raises(InputError, match=r"source_object_mm = 100.*`geometry_file`"):
         opened(tmp_path)
     assert opened(tmp_path, geometry_file=tmp_path / "b.txt")[1].source_object_mm == 100
 
@@ -238,12 +238,12 @@ def test_a_toml_file_or_view_vectors_give_the_geometry_and_options_come_first(tm
 @pytest.mark.parametrize(
     ("images", "given", "message"),
     [
-        (RAW, {"pixel_mm": 1}, "Give --source-object-mm, --source-detector-mm; or"),
+        (RAW, {"pixel_mm": 1}, "Give `source_object_mm`, `source_detector_mm`; or"),
         (RAW, GIVEN | {"source_object_mm": 500}, "both are measured from the source"),
         (RAW, GIVEN | {"axis": "diagonal"}, "vertical"),
         (RAW, GIVEN | {"axis_offset_pixels": 34}, "from the middle"),
         (RAW, GIVEN | {"flats": "none*.tif"}, "no images at none"),
-        (RAW[:25], GIVEN, "does not lead back.*--span-deg"),
+        (RAW[:25], GIVEN, "does not lead back.*`span_deg`"),
         (RAW, GIVEN | {"step_deg": 0.157}, "not radians"),
         (RAW[:5], GIVEN, "too few for a scan"),
         (

@@ -3,8 +3,9 @@
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
-from xrayfeed.cli import options
+from xrayfeed.generator.io.frames import Sides
 from xrayfeed.generator.io.tiff import imagej_layout, is_ours
-from xrayfeed.generator.io.volumes import read_volume
+from xrayfeed.generator.io.volumes import read_volume, volume_of
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
@@ -25,6 +26,7 @@ from xrayfeed.reports.figures import draw_maps
 from xrayfeed.trainer.networks.decomposition import Decomposer
 from xrayfeed.trainer.plausibility import check_plausible, check_same_slices
 from xrayfeed.trainer.prediction import decompose
+from xrayfeed.workflows.pictures import Picture
 
 _MAX_SIDE, _MAX_VOXELS = 2**14, 2**34
 
@@ -37,22 +39,52 @@ class Units(NamedTuple):
     pixel_mm: float | None
 
 
+@dataclass(frozen=True)
+class FractionMaps(Picture):
+    """What a network makes of slices. A notebook shows the slice with the most material.
+
+    Attributes:
+        fractions: by material, its volume fraction, shaped as one channel of the input.
+        uncertainty: their standard deviations, if the network has learnt them.
+        materials: each one's share of the whole, `by_volume` and `by_mass`.
+        paths: the TIFF files that were written.
+    """
+
+    fractions: dict[str, Array] = field(repr=False)
+    uncertainty: dict[str, Array] = field(repr=False)
+    materials: dict[str, dict[str, float]]
+    paths: list[Path]
+    _recipe: TomogramRecipe = field(repr=False)
+    _shown: dict[str, Array] = field(repr=False)
+
+    def _draw(self, path: Path) -> None:
+        draw_maps(path, self._recipe, self._shown, "The slice with the most material")
+
+
 def predict_fractions(
-    network: Decomposer, files: list[Path], units: Units, output: Path, check: bool, force: bool
-) -> tuple[dict[str, Any], list[str]]:
+    network: Decomposer,
+    sources: Sequence[Path | Array],
+    units: Units,
+    output: Path | None,
+    check: bool,
+    force: bool,
+) -> FractionMaps:
     (scale, offsets, pixel_mm), recipe = units, network.recipe
     if not 0 < scale < math.inf:
-        raise InputError(f"--scale must be above 0, got {scale}")
+        raise InputError(f"`scale` must be above 0, got {scale}")
     stems = [
         f"{n}-" + re.sub(r"[^\w-]+", "_", name) for n, name in enumerate(recipe.fraction_names)
     ]
     stems += [f"{stem}-sigma" for stem in stems if recipe.training.uncertainty]
-    paths = [output / f"{stem}.tif" for stem in stems]
-    refuse_outputs([*paths, output / "preview.png"], files, force)
-    volumes, stated_mm = _read_channels(files, recipe)
+    paths = [output / f"{stem}.tif" for stem in stems if output]
+    picture, files = output and output / "preview.png", [p for p in sources if isinstance(p, Path)]
+    refuse_outputs([*paths, picture], files, force)
+    if len({path.resolve() for path in files}) < len(files):
+        raise InputError("one file is given twice; give each channel's own")
+    volumes, stated_mm = _read_channels(sources, recipe)
     shape, volumes = volumes[0].shape, [v if v.ndim == 3 else v[None] for v in volumes]
     if len(offsets) not in (1, len(volumes)) or not np.isfinite(offsets).all():
-        raise InputError(f"give --offset once or {len(volumes)} times, each with a number")
+        raise InputError(f"`offsets` takes one number, or {len(volumes)}")
 
     def slice_at(z: int) -> Array:
         planes = np.array([volume[z] for volume in volumes], np.float32)
@@ -65,28 +97,32 @@ def predict_fractions(
             fullest = slice_at(means[-1].argmax())
             check_plausible(network, fullest, pixel_mm or (stated_mm and stated_mm[2]))
     except InputError as error:
-        raise InputError(f"{error}. --no-check runs it all the same") from None
-    with reserved([*paths, output / "preview.png"], force), ExitStack() as stack:
+        raise InputError(f"{error}. `check=False` runs it all the same") from None
+    with reserved([*paths, picture], force), ExitStack() as stack:
         drafts = [stack.enter_context(atomic(path)) for path in paths]
         layout = {"shape": shape, "dtype": "f4", **imagej_layout(stated_mm, shape)}
-        maps = [tifffile.memmap(draft, **layout) for draft in drafts]
+        maps: list[Array] = [tifffile.memmap(draft, **layout) for draft in drafts]
+        maps = maps or [np.empty(shape, np.float32) for _ in stems]
         for draft in drafts:
             # On a full disk, writing to a mapped file would kill the process without a word.
             with draft.open("r+b") as file:
                 os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
         totals, shown = _fill(maps, network, map(slice_at, range(len(volumes[0]))), len(volumes[0]))
-        draw_maps(output / "preview.png", recipe, shown, "The slice with the most material")
-    if force:
+        for each in maps:
+            if isinstance(each, np.memmap):
+                each.flush()
+        names, count = recipe.fraction_names, len(recipe.fraction_names)
+        fractions, sigmas = (dict(zip(names, some, strict=False)) for some in (maps, maps[count:]))
+        result = FractionMaps(fractions, sigmas, _shares(recipe, totals), paths, recipe, shown)
+        if picture:
+            result._draw(picture)
+    if force and output:
         # Another network's maps have other names.
         kept = {path.resolve() for path in (*paths, *files)}
         for path in output.glob("[0-9]-*.tif"):
             if path.resolve() not in kept and is_ours(path):
                 path.unlink()
-    shares = _shares(recipe, totals)
-    rows = [(name, f"{s['by_volume']:.1%}", f"{s['by_mass']:.1%}") for name, s in shares.items()]
-    lines = options.table([("material", "by volume", "by mass"), *rows])
-    lines.append(f"Wrote {', '.join(path.name for path in paths)} and preview.png to {output}.")
-    return {"paths": list(map(str, paths)), "materials": shares}, lines
+    return result
 
 
 def _fill(
@@ -105,12 +141,12 @@ def _fill(
         totals += held
         if held.sum() > fullest:
             fullest, shown = held.sum(), {"image": image, **found}
-    for target in maps:
-        target.flush()
     return totals, shown
 
 
-def _read_channels(files: list[Path], recipe: TomogramRecipe) -> tuple[list[Array], Any]:
+def _read_channels(
+    files: Sequence[Path | Array], recipe: TomogramRecipe
+) -> tuple[list[Array], Sides | None]:
     def check(shape: tuple[int, ...]) -> None:
         sides = len(shape) in (2, 3, 3 + stacked) and max(shape[-2:]) <= _MAX_SIDE
         if not (sides and 0 < math.prod(shape) <= _MAX_VOXELS):
@@ -119,11 +155,14 @@ def _read_channels(files: list[Path], recipe: TomogramRecipe) -> tuple[list[Arra
                 f"side, with at most {_MAX_VOXELS:,} in all"
             )
 
-    if len({path.resolve() for path in files}) < len(files):
-        raise InputError("one file is given twice; give each channel's own")
     stacked = len(files) == 1 < recipe.channels
     # The maps lie on the files' own grid.
-    read = [read_volume(path, check, as_stored=True) for path in files]
+    read = [
+        read_volume(each, check, as_stored=True)
+        if isinstance(each, Path)
+        else volume_of(each, check)
+        for each in files
+    ]
     placed = [volume.placement for volume in read if volume.placement]
     if any(not np.allclose(each.direction, placed[0].direction, atol=1e-3) for each in placed):
         raise InputError("by their headers, the files lie in different directions; save them alike")

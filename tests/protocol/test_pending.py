@@ -1,10 +1,9 @@
 """Any interleaving of claims, losses and late replies gives each tuple once, in order."""
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from xrayfeed.protocol.wire.pending import Board, Tally
+from xrayfeed.protocol.wire.pending import PendingBatches, Tally
 
 # At this pace, whatever another link holds is overdue.
 IMPATIENT = -1e6
@@ -17,21 +16,21 @@ ACTIONS = st.tuples(
 @given(sizes=st.lists(st.integers(1, 12), min_size=1, max_size=4), actions=st.lists(ACTIONS))
 def test_each_tuple_is_written_exactly_once(sizes, actions):
     tally, held, starts = Tally(), [[], [], []], np.cumsum([0, *sizes])
-    board, writes = Board(tally), np.zeros(starts[-1], int)
+    pending, writes = PendingBatches(tally), np.zeros(starts[-1], int)
     for start, size in zip(starts, sizes, strict=False):
-        board.post(start, {"image": np.full(size, -1)})
+        pending.post(start, {"image": np.full(size, -1)})
 
     def act(action, link, most):
         if action in ("claim", "take over"):
-            if piece := board.claim(link, most, 1e6 if action == "claim" else IMPATIENT, 0):
+            if piece := pending.claim(link, most, 1e6 if action == "claim" else IMPATIENT, 0):
                 held[link].append(piece)
         elif action == "lose":
             while held[link]:
-                board.give_back(link, held[link].pop())
+                pending.give_back(link, held[link].pop())
         elif held[link]:
             piece = held[link].pop(0)
             indices = np.arange(piece.start, piece.start + piece.count)
-            writes[indices] += board.deliver(
+            writes[indices] += pending.deliver(
                 piece, [(piece.arrays()["image"], indices)], "", (0, 0)
             )
 
@@ -41,6 +40,6 @@ def test_each_tuple_is_written_exactly_once(sizes, actions):
     for _ in range(starts[-1] + len(actions)):
         act("take over", 0, 5)
         act("deliver", 0, 0)
-    images = [board.collect(0).arrays["image"] for _ in sizes]
+    images = [pending.collect(0).arrays["image"] for _ in sizes]
     assert np.concatenate(images).tolist() == list(range(starts[-1]))
     assert (writes == 1).all() and tally.tuples_by_worker.total() == starts[-1]
