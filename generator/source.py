@@ -65,7 +65,7 @@ class TupleSource:
         """The tuples of `count` indices from `start`, as new NumPy arrays."""
         check_range(self.recipe, seed, start, count)
         batch = empty_batch(self.recipe, count)
-        self.begin(seed, start, batch)()
+        self.begin(int(seed), int(start), batch)()
         return batch
 
     def begin(self, seed: int, start: int, batch: Batch) -> Wait:

@@ -96,15 +96,16 @@ def packed_offsets(sizes_bytes: Iterable[int]) -> list[int]:
 
 
 def check_range(recipe: Recipe, seed: int, start: int, count: int) -> None:
+    seed, start, count = map(operator.index, (seed, start, count))
     most = min(MAX_BATCH_TUPLES, MAX_BATCH_BYTES // tuple_bytes(recipe))
     if not most:
         raise InputError(
             f"one tuple of this recipe takes {tuple_bytes(recipe) / 2**30:.3g} GiB, and the limit "
             f"is {MAX_BATCH_BYTES // 2**30} GiB; make the images smaller, or ask for fewer labels"
         )
-    if not 1 <= operator.index(count) <= most:
+    if not 1 <= count <= most:
         raise InputError(f"the batch size must be from 1 to {most} for this recipe, got {count}")
-    if not 0 <= operator.index(seed) < 2**64:
+    if not 0 <= seed < 2**64:
         raise InputError(f"the seed must be from 0 to 2**64 - 1, got {seed}")
-    if not 0 <= operator.index(start) <= INDEX_END - count:
+    if not 0 <= start <= INDEX_END - count:
         raise InputError(f"indices must be from 0 to 2**63 - 1, got {start} to {start + count - 1}")

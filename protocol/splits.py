@@ -1,5 +1,6 @@
 """Training, validation and test tuples have indices of their own, and so objects of their own."""
 
+import operator
 from typing import Literal, get_args
 
 from xrayfeed.protocol.errors import InputError
@@ -22,6 +23,7 @@ def index_in(split: str, number: int) -> int:
     """A number counts from the split's first tuple. An index of that split stands for itself."""
     if split not in SPLITS:
         raise InputError(f"the split must be train, validation or test, got {split}")
+    number = operator.index(number)
     index = number + _STARTS[split] if 0 <= number < VALIDATION_START else number
     if split not in ("train", split_of(index)):
         raise InputError(f"{number} is no index of the {split} split; count from 0")

@@ -70,7 +70,8 @@ def test_a_recipe_of_the_values_in_pose_makes_that_image(recipe_of):
         name, *unit = key.removeprefix("deformation.").split("_")
         fixed[key] = {axis: pose["_".join([name, axis, *unit])] for axis in "xyz"}
     again = made(recipe, count=1, **fixed, **{"spectra.0.kvp": pose["spectrum0.kvp"]})["image"][0]
-    assert np.abs(again - batch["image"][1]).mean() < 1e-3 * again.mean()
+    # A voltage from a span gets a blend of two spectra.
+    assert np.abs(again - batch["image"][1]).mean() < 5e-3 * again.mean()
     assert np.abs(again - batch["image"][0]).mean() > 0.1 * again.mean()
 
 

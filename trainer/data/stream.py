@@ -1,5 +1,6 @@
 """An endless PyTorch dataset of fresh tuples."""
 
+import operator
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -95,7 +96,7 @@ class TupleStream(IterableDataset[Tensors]):
     def take(self, start: int, count: int) -> Generator[Tensors, None, None]:
         """The batches of just these indices. It does not move the stream."""
         start = index_in(self.split, start)
-        size, end = self.batch_size, start + count
+        size, end = self.batch_size, start + operator.index(count)
         ranges = ((first, min(size, end - first)) for first in range(start, end, size))
         with closing(self._deliver(ranges)) as batches:
             for _, batch in batches:

@@ -90,6 +90,10 @@ class Network(nn.Module, ABC):
     def decide(self, output: torch.Tensor) -> torch.Tensor:
         """The answer, in the form of the label."""
 
+    def uncertainty(self, output: torch.Tensor) -> torch.Tensor | None:
+        """The answer's standard deviations, if the network was trained to give them."""
+        return None
+
     @abstractmethod
     def answers(self, output: torch.Tensor) -> Tensors:
         """What a deployed network gives, by name."""

@@ -166,7 +166,6 @@ class Decomposer(Network):
         return output[:, : len(self.recipe.fraction_names)].clamp(0, 1)
 
     def uncertainty(self, output: torch.Tensor) -> torch.Tensor | None:
-        """Each fraction's standard deviation, if the network was trained to give it."""
         maps = len(self.recipe.fraction_names)
         return output[:, maps:] if self.recipe.training.uncertainty else None
 
@@ -183,4 +182,4 @@ class Decomposer(Network):
                 f"the network knows the fractions {known}, but the recipe has "
                 f"{recipe.fraction_names}; keep their names and order the same"
             )
-        return Residuals(self)
+        return Residuals(self, self.recipe)

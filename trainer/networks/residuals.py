@@ -1,15 +1,13 @@
 """Predicted against true fractions, over the pixels that hold material, as in the paper."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.nn import functional
 
+from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
 from xrayfeed.trainer.data.sources import Tensors
-from xrayfeed.trainer.networks.base import Score
-
-if TYPE_CHECKING:
-    from xrayfeed.trainer.networks.decomposition import Decomposer
+from xrayfeed.trainer.networks.base import Network, Score
 
 HISTOGRAM_BINS = 100
 # A pixel is away from edges if the truth is the same in this square around it.
@@ -21,9 +19,9 @@ class Residuals(Score):
 
     headline = "residual_std"
 
-    def __init__(self, network: "Decomposer") -> None:
+    def __init__(self, network: Network, recipe: TomogramRecipe) -> None:
         self._network = network
-        self._names = network.recipe.fraction_names[: len(network.recipe.phantom.materials)]
+        self._names = recipe.fraction_names[: len(recipe.phantom.materials)]
         # For each material: the count, sum and sum of squares, of all pixels and of flat ones.
         self._moments = torch.zeros(2, 3, len(self._names), dtype=torch.float64)
         self._within = torch.zeros(2, dtype=torch.int64)
