@@ -36,7 +36,8 @@ _log = logging.getLogger("xrayfeed")
 class TupleSource:
     """Makes tuples in this process, on one device. Use it from one thread at a time.
 
-    A GPU must first pass `self_test.require`. What does not fit in memory is made in parts.
+    `job` may be any recipe. A GPU is first compared with the CPU.
+    What does not fit in memory is made in parts.
     """
 
     def __init__(self, job: Job | RecipeLike, device: str = "auto", threads: int = 0) -> None:

@@ -1,6 +1,7 @@
 """A user's own network, loss and augmentation, and detectors from elsewhere."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -76,8 +77,11 @@ def test_an_own_loss_also_trains_a_built_in_network(recipe, tmp_path):
     def mark_all(output, target):
         return 100 - output.mean()
 
-    run = xrayfeed.train(recipe, tmp_path / "run", network="compact", loss=mark_all, workers=0)
-    assert run.summary.loss > 50
+    before = torch.get_rng_state()
+    with ThreadPoolExecutor() as threads:
+        own = {"network": "compact", "loss": mark_all, "workers": 0}
+        run = threads.submit(xrayfeed.train, recipe, tmp_path / "run", **own).result()
+    assert run.summary.loss > 50 and torch.equal(torch.get_rng_state(), before)
 
 
 def test_arrays_are_predicted_as_their_files_are(recipe, tmp_path):
@@ -204,4 +208,8 @@ def test_an_own_network_decomposes_tomograms(tmp_path):
         xrayfeed.predict(run, image, to, check=False) for to in (None, tmp_path / "maps")
     )
     assert np.array_equal(in_memory.fractions["Mg"], tifffile.imread(written.paths[0]))
+    batch = xrayfeed.predict(run, np.stack([image] * 3), check=False)
+    assert np.array_equal(batch.fractions["Mg"][2], in_memory.fractions["Mg"])
+    with pytest.raises(InputError, match="could hold the channels"):
+        xrayfeed.predict(run, np.stack([image] * 2))
     assert in_memory.fractions["Mg"].any() and list(xrayfeed.export(run).outputs) == ["fractions"]

@@ -1,6 +1,7 @@
 """Holds Ctrl-C, SIGTERM and SIGHUP back until a step is whole."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -16,7 +17,9 @@ class Stops:
         self._at_once = False
 
     def __enter__(self) -> Self:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # No other thread gets signals.
+        is_main = threading.current_thread() is threading.main_thread()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ():
             if callable(handler := signal.getsignal(number)):
                 self._handlers[number] = handler
                 signal.signal(number, self._receive)

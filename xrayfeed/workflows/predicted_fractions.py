@@ -167,6 +167,14 @@ def _read_channels(
     if any(not np.allclose(each.direction, placed[0].direction, atol=1e-3) for each in placed):
         raise InputError("by their headers, the files lie in different directions; save them alike")
     volumes = [volume.grey for volume in read]
+    if stacked and volumes[0].ndim == 4 and not isinstance(files[0], Path):
+        if volumes[0].shape[:2] == (recipe.channels,) * 2:
+            raise InputError(
+                "either of the array's first two axes could hold the channels; give a list of "
+                "arrays, one for each channel"
+            )
+        # A batch, as the stream gives it.
+        volumes = [volumes[0].swapaxes(0, 1)] if volumes[0].shape[1] == recipe.channels else volumes
     if stacked and volumes[0].ndim > 2 and len(volumes[0]) == recipe.channels:
         volumes = list(volumes[0])
     if len(volumes) != recipe.channels:

@@ -42,7 +42,7 @@ def predict(
     Args:
         images: radiographs as files, folders or arrays, whose last two axes are rows and columns.
             Tomograms as a file or an array for each channel, low energy first, or as one whose
-            first axis holds the channels.
+            first axis holds the channels, or as a batch of the stream.
         output: a folder to write the results to.
         overlays: for radiographs, also write a picture of each.
         scale: for tomograms, turns their values into 1/mm; 0.1 for 1/cm.

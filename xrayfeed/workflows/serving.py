@@ -76,7 +76,7 @@ def serve(
     workers: int = 2,
     *,
     device: str = "auto",
-    host: str = _LOOPBACK,
+    host: str = "127.0.0.1",
     port: int = 5555,
     socket_file: PathLike | None = None,
     key: KeyPath | None = None,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from xrayfeed.protocol.layout import Batch
 from xrayfeed.protocol.recipes.job import Job
@@ -70,6 +71,8 @@ def carry_out(request: Request) -> Run:
     with ExitStack() as stack:
         stack.callback(setattr, console, "quiet", console.quiet)
         console.quiet |= not is_first
+        # Training seeds PyTorch at every step, which must not fix the caller's later draws.
+        stack.enter_context(torch.random.fork_rng([on] if on.type == "cuda" else []))
         feed: AbstractContextManager[Feed]
         if images := read_real(request.real, recipe, request.reading):
             feed = nullcontext(
