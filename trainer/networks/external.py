@@ -76,8 +76,12 @@ def external_network(
         if key in facts and facts[key] != (wanted := getattr(recipe, key, None)):
             raise InputError(f"the file's {key} are {facts[key]}, and the recipe's {wanted}")
     body, recipe = _Called(function).cpu().eval(), for_own_network(recipe)
-    with torch.no_grad():
-        output = body(images)
+    try:
+        with torch.no_grad():
+            output = body(images)
+    except (AttributeError, TypeError) as error:
+        error.add_note("A detector gets a tensor; for NumPy code, start with images.numpy().")
+        raise
     own = OwnParts(body)
     if not isinstance(recipe, RadiographRecipe):
         return build_network(recipe, own=own)

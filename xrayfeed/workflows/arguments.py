@@ -1,5 +1,6 @@
 """Kinds of argument that several workflows take."""
 
+import difflib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any, Literal, TypedDict
 
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
-from xrayfeed.protocol.recipes.schema.values import choices
 
 PathLike = str | os.PathLike[str]
 Changes = Mapping[str, Any]
@@ -53,9 +53,9 @@ class ScanOptions(_Exposure, total=False):
 def given(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     """Those that are not None. `kind` is the TypedDict that names them."""
     for name in options.keys() - kind.__optional_keys__:
-        raise InputError(
-            f"unknown argument {name}; {choices(name, sorted(kind.__optional_keys__))}"
-        )
+        close = difflib.get_close_matches(name, kind.__optional_keys__, n=1)
+        way = f"did you mean {close[0]}?" if close else "the function's help lists them all"
+        raise InputError(f"unknown argument {name}; {way}")
     return {name: value for name, value in options.items() if value is not None}
 
 

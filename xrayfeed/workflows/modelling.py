@@ -32,7 +32,7 @@ from xrayfeed.workflows.arguments import Changes, PathLike, ScanOptions, given, 
 from xrayfeed.workflows.reading import any_volume, opened_scan
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class BuiltModel(ObjectModel):
     """An `ObjectModel`, with what building it found out. A recipe takes it in place of a file.
 
@@ -43,8 +43,12 @@ class BuiltModel(ObjectModel):
 
     remarks: list[str] = field(default_factory=list)
     axis: dict[str, float] = field(default_factory=dict)
-    _defect: str | None = field(default=None, repr=False)
-    _scanned: Scanned | None = field(default=None, repr=False)
+    _defect: str | None = None
+    _scanned: Scanned | None = None
+
+    def __repr__(self) -> str:
+        grid = f"shape={self.labels.shape}, voxel_mm={self.voxel_mm}"
+        return f"BuiltModel({grid}, materials={self.materials}, remarks={self.remarks})"
 
     def recipe(self, changes: Changes | None = None) -> RadiographRecipe:
         """The starter recipe, with this model in it, and with `changes` as in `load_recipe`."""
