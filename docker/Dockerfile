@@ -23,13 +23,14 @@ ENV HOME=/cache
 ENTRYPOINT ["xrayfeed"]
 
 FROM base AS trainer
+# Before PyTorch, since some storage drivers go through all of its files at every later step.
+COPY docker/as-owner /usr/local/bin/
+WORKDIR /work/runs
+WORKDIR /work
+ENTRYPOINT ["sh", "/usr/local/bin/as-owner", "xrayfeed"]
 # PyPI's PyTorch brings several GB of CUDA. An index of CPU builds leaves that out.
 ARG TORCH_INDEX=""
 RUN [ -z "$TORCH_INDEX" ] || pip install --index-url "$TORCH_INDEX" torch torchvision
 RUN python /src/requirements.py train | pip install -r /dev/stdin
 COPY --from=source /dist /dist
 RUN pip install --no-deps /dist/*.whl
-COPY docker/as-owner /usr/local/bin/
-WORKDIR /work/runs
-WORKDIR /work
-ENTRYPOINT ["sh", "/usr/local/bin/as-owner", "xrayfeed"]
