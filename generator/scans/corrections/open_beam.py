@@ -38,7 +38,9 @@ def air_plane(depths: Array) -> Array | None:
         plane = np.linalg.solve(own.T @ own + stiffness, own.T @ values[is_air])
         apart = values - terms @ plane
         is_air = apart < max(3 * robust_spread(apart[is_air]), _LEAST_BAND)
-    rise = np.median((inner[:, 0] - inner[:, 1:] @ plane - apart)[is_air])
+    rises = (inner[:, 0] - inner[:, 1:] @ plane - apart)[is_air]
+    # Less three standard errors of a median, or noise alone would refuse some of many images.
+    rise = np.median(rises) - 3 * 1.25 * robust_spread(rises) / len(rises) ** 0.5
     is_sloping = rise > LEAST_RISE and rise * max(small.shape) / 2 / width > STEEPEST_AIR
     if is_sloping or is_air.mean() < _LEAST_AIR_SHARE:
         return None

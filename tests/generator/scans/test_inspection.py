@@ -118,3 +118,10 @@ def test_air_is_levelled_when_the_user_says_that_it_is_air(read, tmp_path):
     write_series(tmp_path, counts(TRUE))
     tifffile.imwrite(tmp_path / "flat.tif", counts(AIR, 12000, seed=1))
     assert np.abs(read(level_air=True).images[:, 0] - TRUE).mean() < 0.012
+
+
+def test_noise_in_the_rim_gets_none_of_many_real_images_refused(tiny, real_data):
+    recipe = load_recipe(tiny, {"scanner.rows": 175, "scanner.columns": 175})
+    [found] = read_radiographs([real_data / "cylinder"], recipe, {})
+    assert len(found.images) == 360
+    assert np.abs(np.median(found.images[:, 0, 145:152, 80:110], axis=(1, 2))).max() < 0.25
