@@ -29,4 +29,4 @@ def prepare(job: Job, gpu: int | None, threads: int) -> Prepared:
     from xrayfeed.generator.radiographs.preparation import prepare_radiographs
 
     sampler, renderer = prepare_radiographs(job.recipe, job.model_files, gpu, threads)
-    return Prepared(sampler, renderer, sampler.library.voxels.nbytes)
+    return Prepared(sampler, renderer, sum(each.nbytes for each in sampler.constants))

@@ -9,6 +9,7 @@ IMAGE_TOLERANCE = 2e-4
 # Rounding can tip a count of few photons, or a ray that grazes an edge, and a small image shows
 # that. So this share of the images, and all labels, are held only to the rough tolerance.
 _TIPPED_SHARE, _ROUGH_TOLERANCE = 1 / 4, 1e-2
+_OUTLINE_TOLERANCE, _TOTAL_TOLERANCE = 2e-2, 1e-3
 _TIPPED_MASK_PIXELS, _BOX_PIXELS, _NEGLIGIBLE = 2, 1, 1e-3
 
 
@@ -26,6 +27,16 @@ def difference(made: Batch, expected: Batch) -> str | None:
         if found := (_images if name in ("image", "clean") else _labels)(name, made[name], array):
             return f"`{name}` differs {found}"
     return None
+
+
+def other_objects(made: Batch, expected: Batch) -> str | None:
+    """Like `difference`, but outlines may differ, as they do from one renderer to another."""
+    pairs = list(zip(made["image"], expected["image"], strict=True))
+    apart = max(relative_difference(*pair) for pair in pairs)
+    totals = (each["image"].sum(dtype=float, keepdims=True) for each in (made, expected))
+    if not (apart <= _OUTLINE_TOLERANCE and relative_difference(*totals) <= _TOTAL_TOLERANCE):
+        return f"`image` differs by {100 * apart:.2g} %"
+    return difference(made, {name: each for name, each in expected.items() if name != "image"})
 
 
 def _images(_: str, made: Array, expected: Array) -> str | None:

@@ -3,7 +3,8 @@
     scripts/setup bench && .venv/bin/python scripts/benchmark.py --data DATA
 
 Rates are by the wall clock, and each row has a new process. xrayfeed draws a new scene and new
-noise for every tuple, and makes its labels; a peer gets one finished object.
+noise for every tuple, and makes its labels; a peer gets one finished object. gVXR takes part if it
+is installed and has a display.
 """
 
 import argparse
@@ -13,10 +14,11 @@ import re
 import subprocess
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import astra_pipeline, floors, interfaces, projectors, scans, training
+from bench import astra_pipeline, floors, gvxr_peer, interfaces, projectors, scans, training
 from bench.cases import cases
 from bench.meters import XRAYFEED, Row, apart, machine
 
@@ -44,6 +46,8 @@ def beside_peers(given: argparse.Namespace, folder: Path) -> Rows:
             {"ASTRA": astra_pipeline.astra_rate} if is_ct else {"nanoDRR": projectors.nanodrr_rate}
         )
         peers |= {"ASTRA": projectors.astra_rate} if name == "avocado" else {}
+        if name == "avocado" and find_spec("gvxrPython3") and os.environ.get("DISPLAY"):
+            peers["gVXR"] = gvxr_peer.gvxr_rate
         for peer, timed in peers.items():
             theirs = apart(timed, recipe, given.seconds)
             ratio = {"peer": peer, "its tuples/s": theirs["tuples/s"]}

@@ -19,6 +19,7 @@ from xrayfeed.protocol.comparison import difference
 class Sweep(NamedTuple):
     recipe: str
     module: str
+    # A name in the module, or that of a step in its KERNELS.
     kernel: str
     block_name: str
     blocks: list[tuple[int, int]]
@@ -33,10 +34,15 @@ def timed_row(sweep: Sweep, cap: int | None, batch_size: int, seconds: float, re
         module, source = importlib.import_module(sweep.module), TupleSource(sweep.recipe, "cuda")
         renderer, drawn = source.gpu_renderer, source.sampler.sample(0, 0, batch_size)
         few = [array[:2] for array in drawn]
-        expected, kernel = renderer.render(few), getattr(module, sweep.kernel)
+        steps = {step.__name__: step for step in module.KERNELS}
+        table, key = (
+            (module.KERNELS, steps[sweep.kernel])
+            if sweep.kernel in steps
+            else (vars(module), sweep.kernel)
+        )
+        expected, kernel = renderer.render(few), table[key]
         if cap:
-            kernel = cuda.jit(fastmath=True, max_registers=cap)(kernel.py_func)
-            setattr(module, sweep.kernel, kernel)
+            kernel = table[key] = cuda.jit(fastmath=True, max_registers=cap)(kernel.py_func)
             renderer.render(few)
     finally:
         ready.wait()
@@ -66,10 +72,10 @@ def main() -> None:
         Sweep(
             given.radiographs,
             "xrayfeed.generator.radiographs.kernels.gpu",
-            "trace_kernel",
-            "_TRACING_BLOCK",
-            [(8, 4), (8, 8), (8, 16), (16, 16)],
-            [None, 128, 96, 64],
+            "draw_triangles",
+            "_LINE_BLOCK",
+            [(32, 1), (64, 1), (128, 1), (256, 1)],
+            [None, 128, 64],
         ),
         Sweep(
             given.tomograms,

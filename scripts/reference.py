@@ -33,7 +33,7 @@ SHARED = {
     Substance: "material",
     ModelSource: "model",
 }
-WIRE_ONLY = ("sha256", "data", "stl")
+WIRE_ONLY = ("sha256", "archive", "data", "stl")
 _NOUNS = {bool: "true or false", int: "whole number", float: "number", str: "text"}
 
 

@@ -71,8 +71,8 @@ class Event:
         _checked(driver.cuStreamWaitEvent(stream, self._handle, 0))
 
 
-def kernel(function: Callable[..., None]) -> Any:
-    return keep_on_disk(cuda.jit(fastmath=True)(function), CUDACache)
+def kernel(function: Callable[..., None], most_registers: int | None = None) -> Any:
+    return keep_on_disk(cuda.jit(fastmath=True, max_registers=most_registers)(function), CUDACache)
 
 
 def launch(

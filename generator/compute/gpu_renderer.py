@@ -34,7 +34,6 @@ Outputs = Mapping[str, DeviceArray]
 _BATCHES_AT_ONCE = 3
 # Smaller buffers get room to spare, since their sizes vary from batch to batch.
 _ROUNDED_UP_BYTES = 2**26
-_FLOAT = np.dtype("f4")
 
 
 @dataclass
@@ -67,7 +66,12 @@ class GpuRenderer(Renderer):
             # A copy from ordinary memory may still be under way when its call returns.
             cuda.default_stream().synchronize()
             self._stream, self._rendered = self._own_stream, Event(self._own_stream)
-        self._constants, self._owners = tuple(map(DeviceArray.of, arrays)), (streams, arrays)
+        # The array interface has no words for a record's fields.
+        self._constants = tuple(
+            DeviceArray(DeviceArray.of(there).address, own.shape, own.dtype)
+            for there, own in zip(arrays, constants, strict=True)
+        )
+        self._owners = streams, arrays
 
     @abstractmethod
     def _queue(self, drawn: Sequence[Array], outputs: Outputs) -> None:
@@ -163,8 +167,8 @@ class GpuRenderer(Renderer):
             self._buffers[name] = DeviceArray.of(memory).address, size, memory
         return self._buffers[name][0] if size else 0
 
-    def _scratch(self, name: str, shape: tuple[int, ...]) -> Any:
-        return DeviceArray(self._buffer(name, 4 * math.prod(shape)), shape, _FLOAT)
+    def _scratch(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> Any:
+        return DeviceArray(self._buffer(name, 4 * math.prod(shape)), shape, np.dtype(dtype))
 
     def _launch(
         self, kernel: Any, blocks: Sequence[int], block: Sequence[int], *given: Any, **more: int

@@ -20,10 +20,11 @@ Record = Any
 # Numba widens every bare literal and every integer result to 64 bits, which a GPU pays for.
 f32: Callable[[Any], float] = cast(Any, np.float32)
 i32: Callable[[Any], int] = cast(Any, np.int32)
+i64: Callable[[Any], int] = cast(Any, np.int64)
 u32: Callable[[Any], int] = cast(Any, np.uint32)
 u64: Callable[[Any], int] = cast(Any, np.uint64)
 
-# No reassociation: the marcher's rounding margins rely on the order of its sums.
+# No reassociation: a result must not depend on how a loop is vectorised.
 _FAST_MATH = {"contract", "arcp", "nsz", "afn", "nnan", "ninf"}
 # Compiled code allocates nothing, and counting references to arrays that threads share is slow.
 _OPTIONS = {"error_model": "numpy", "fastmath": _FAST_MATH, "_nrt": False}
@@ -43,6 +44,16 @@ def host(function: Function) -> Function:
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, from any thread, and keep it on disk."""
     return cast(Function, keep_on_disk(numba.njit(function, nogil=True, **_OPTIONS), FunctionCache))
+
+
+def exact(function: Function) -> Function:
+    """Like `host`, in arithmetic that gives the same bits on every machine."""
+    return cast(Function, numba.njit(function, **_INNER | {"fastmath": False}))
+
+
+def exact_entry(function: Function) -> Function:
+    compiled = numba.njit(function, nogil=True, **_OPTIONS | {"fastmath": False})
+    return cast(Function, keep_on_disk(compiled, FunctionCache))
 
 
 def with_step(loop: Function, step: Callable[..., Any]) -> Function:

@@ -21,7 +21,7 @@ from xrayfeed.generator.compute.jit import core_count
 from xrayfeed.generator.export.formats import FOLDERS, FORMATS, Entry, Format, image_of
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.generator.versions import code_digest
-from xrayfeed.protocol.comparison import difference
+from xrayfeed.protocol.comparison import other_objects
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import PER_DEFECT, Batch, all_fields, check_range, layout, tuple_bytes
 from xrayfeed.protocol.recipes.job import Job, sha256
@@ -145,7 +145,7 @@ def _earlier(folder: Path, manifest: dict[str, Any], force: bool) -> dict[str, A
 def _check_same_tuples(
     source: TupleSource, writer: Format, folder: Path, done: range, seed: int
 ) -> None:
-    """Other code wrote these, and this code may add to them only if it makes the same."""
+    """Other code wrote these, and this code may add to them only if it draws the same objects."""
     count = int(np.clip(_BATCH_BYTES // tuple_bytes(source.recipe), 1, min(len(done), _COMPARED)))
     made, entries = source.generate(seed, done.start, count), list(islice(_entries(folder), count))
     kept = {
@@ -155,7 +155,7 @@ def _check_same_tuples(
     }
     paths = (folder / image_of(entry) for entry in entries)
     kept["image"] = np.array(list(map(writer.read_image, paths, made["image"])))
-    if found := difference(made, kept):
+    if found := other_objects(made, kept):
         raise InputError(
             f"{folder} was exported by other code, which made other tuples ({found}); go on with "
             "that xrayfeed, choose another folder, or pass `force=True` to replace it"

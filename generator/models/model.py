@@ -4,12 +4,13 @@ import io
 import json
 import math
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from xrayfeed.generator.surfaces.surface import Surface
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.schema.values import choices, shown
@@ -18,7 +19,7 @@ from xrayfeed.protocol.support.files import write_bytes
 FORMAT = "xrayfeed-model"
 VERSION = 1
 MAX_MATERIALS = 15
-# Beyond this side, float32 no longer places a ray within the marcher's margin.
+# Up to this side, float32 places a point within a thousandth of a voxel.
 MAX_SIDE = 4096
 MAX_VOXELS = 2**31
 MAX_HARDENING_NODES = 8
@@ -56,6 +57,8 @@ class ObjectModel:
     centre_mm: tuple[float, float, float] = (0, 0, 0)
     texture: Texture | None = None
     hardening: Hardening = ()
+    # A mesh's own triangles, which are drawn in place of its voxels. They are not saved.
+    surface: Surface | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_shape(self.labels.shape)
@@ -104,6 +107,16 @@ class ObjectModel:
         if name.lower() not in names:
             raise InputError(f"{key} = {shown(name)}: not in the model; {choices(name, names)}")
         return names.index(name.lower()) + 1
+
+    def box(self, with_texture: bool) -> tuple[slice, ...]:
+        """The smallest around its labels, and around the matter that only its texture holds."""
+        boxes = [bounding_box(self.labels)]
+        if self.surface:
+            return tuple(slice(0, side) for side in self.labels.shape)
+        if with_texture and self.texture and self.texture.levels.any():
+            boxes.append(bounding_box(self.texture.levels.view(np.uint8)))
+        sides = zip(*boxes, strict=True)
+        return tuple(slice(min(s.start for s in each), max(s.stop for s in each)) for each in sides)
 
     def volumes_mm3(self) -> list[float]:
         """The volume of each material."""

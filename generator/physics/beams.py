@@ -70,7 +70,8 @@ class SingleEnergy:
             beam["full_scale_count"] = noise.full_scale_count or _NO_LIMIT
 
     def tables(self, substances: Array) -> Array:
-        return np.repeat(self._factors[..., None], substances.shape[1], axis=2).astype(np.float32)
+        """All labels are one material."""
+        return np.asarray(self._factors[..., None], np.float32)
 
     def sample(self, seed: int, start: int, models: Array) -> Array:
         beams = self._blank.repeat(len(models), axis=0)

@@ -36,9 +36,10 @@ def unit(bits: int, shift: int) -> float:
 
 
 @shared
-def polar_normal(bits: int) -> tuple[float, float]:
-    """Box and Muller's radius, and angle in turns, from the low 42 bits."""
-    return math.sqrt(max(f32(-2) * log(unit(bits, 0)), f32(0))), unit(bits, 21)
+def normal_pair(first: float, second: float) -> tuple[float, float]:
+    """From two uniform numbers, after Box and Muller."""
+    radius = math.sqrt(max(f32(-2) * log(first), f32(0)))
+    return radius * sin_turns(second), radius * sin_turns(second + f32(0.25))
 
 
 @shared
@@ -48,7 +49,7 @@ def _cut(x: float) -> float:
 
 
 @shared
-def _many_photons(mean: float, normal: float) -> float:
+def many_photons(mean: float, normal: float) -> float:
     # Giles (2016), Algorithm 955: the Poisson quantile in terms of the normal one.
     root, square = math.sqrt(max(mean, f32(MANY_PHOTONS))), normal * normal
     skew = f32(1 / 3) + square * f32(1 / 6) - normal * (f32(2) + square) / (f32(72) * root)
@@ -79,12 +80,14 @@ def reading(readout: Readout, photons: float, per_count: float, draw: int, few: 
     `few` says whether the mean is under MANY_PHOTONS. As a constant False, it leaves no branch.
     """
     bits = random_bits(readout.key, draw)
-    radius, turns = polar_normal(bits)
-    if few:
-        photons = _few_photons(photons, unit(bits, 42))
-    else:
-        photons = _many_photons(photons, radius * sin_turns(turns))
-    count = photons / per_count + readout.sigma_count * radius * sin_turns(turns + f32(0.25))
+    normal, dark = normal_pair(unit(bits, 0), unit(bits, 21))
+    drawn = _few_photons(photons, unit(bits, 42)) if few else many_photons(photons, normal)
+    return counted(readout, drawn, per_count, dark)
+
+
+@shared
+def counted(readout: Readout, photons: float, per_count: float, normal: float) -> float:
+    count = photons / per_count + readout.sigma_count * normal
     return _cut(max(count, f32(0)) + f32(0.5)) if readout.whole_counts else f32(count)
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xrayfeed.generator.compute.store import stored
 from xrayfeed.generator.physics.photons import MAX_NODES
-from xrayfeed.generator.physics.store import stored
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
@@ -39,7 +39,7 @@ def reduce_spectra(
     """
     given = weights, tolerances, mu_per_mm, np.array(longest_mm), filter_depths
     key = Path(__file__).read_bytes() + b"".join(each.tobytes() for each in given)
-    table = stored(key, lambda: _reduce(weights, tolerances, _survival(*given[2:])))
+    table = stored("spectra", key, lambda: _reduce(weights, tolerances, _survival(*given[2:])))
     return table[0].astype(int), table[1:]
 
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xrayfeed.generator.physics.materials import resolve
-from xrayfeed.generator.physics.store import stored
+from xrayfeed.generator.compute.store import stored
+from xrayfeed.generator.physics.materials import Composition, resolve
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
+from xrayfeed.protocol.recipes.loading import parse_part
 from xrayfeed.protocol.recipes.schema.physics import Spectrum
 
 # A voltage between two that SpekPy was asked for gets a blend of their spectra.
@@ -70,7 +71,7 @@ def unfiltered(spectrum: Spectrum, kvp: float) -> Photons:
         kev, photons = np.array(spectrum.lines).T
     else:
         tube = float(kvp), float(spectrum.anode_angle_deg), spectrum.anode
-        kev, photons = stored(f"tube 1 {tube}".encode(), lambda: _from_spekpy(*tube))
+        kev, photons = stored("spectra", f"tube 1 {tube}".encode(), lambda: _from_spekpy(*tube))
     return Photons(kev, photons / photons.sum(), photons.sum())
 
 
@@ -78,3 +79,15 @@ def _from_spekpy(kvp: float, angle_deg: float, anode: str) -> Array:
     import spekpy  # takes over a second
 
     return np.array(spekpy.Spek(kvp=kvp, th=angle_deg, targ=anode, dk=0.5).get_spectrum())
+
+
+def effective_kev(material: Composition, kvp: float, path_mm: float) -> float:
+    """The one energy at which that path attenuates as it does in a tube's beam.
+
+    The tube has a tungsten anode and 1 mm of aluminium, and the detector sums up energy.
+    """
+    beam = unfiltered(parse_part(Spectrum, {"kvp": kvp}, "the tube"), kvp).behind({"Al": 1})
+    depths, weights = material.mu_per_mm(beam.kev) * path_mm, beam.shares * beam.kev
+    depth = depths.min() - np.log(np.average(np.exp(depths.min() - depths), weights=weights))
+    fine_kev = np.linspace(beam.kev.min(), beam.kev.max(), 2000)
+    return float(fine_kev[np.abs(material.mu_per_mm(fine_kev) * path_mm - depth).argmin()])

@@ -21,10 +21,10 @@ def prepare_radiographs(
 ) -> tuple[Sampler, Renderer]:
     sampler = Sampler(recipe, load_models(recipe, model_files))
     if gpu is None:
-        return sampler, CpuRadiographs(recipe, sampler.library.voxels, sampler.mu_per_mm, threads)
+        return sampler, CpuRadiographs(recipe, sampler.constants, threads)
     from xrayfeed.generator.radiographs.kernels.gpu import GpuRadiographs
 
-    return sampler, GpuRadiographs(recipe, gpu, sampler.library.voxels, sampler.mu_per_mm)
+    return sampler, GpuRadiographs(recipe, sampler.constants, gpu)
 
 
 def load_models(recipe: RadiographRecipe, files: Mapping[str, bytes]) -> Iterator[ObjectModel]:

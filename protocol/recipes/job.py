@@ -1,6 +1,8 @@
 """A recipe together with its model files, which it names by hash: all that a generator needs."""
 
 import hashlib
+import io
+import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +34,11 @@ class Job:
         recipe = load_recipe(source)
         models, files = [], {}
         for model in models_of(recipe):
-            if model.file:
+            if model.parts or (
+                model.is_archive and model.file and model.file[-4:].lower() != ".zip"
+            ):
+                model = model.holding(_archive(model.parts or {"": str(model.file)}))
+            elif model.file:
                 model = model.holding(_read_model_file(Path(model.file)))
             if model.sha256:
                 if not model.data:
@@ -85,10 +91,18 @@ def with_lines(spectrum: Spectrum) -> Spectrum:
     return spectrum.model_copy(update={"file": None, "lines": read_spectrum(Path(spectrum.file))})
 
 
+def _archive(parts: dict[str, str]) -> bytes:
+    """The same files always give the same bytes."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, path in zip(parts, map(Path, parts.values()), strict=True):
+            archive.writestr(zipfile.ZipInfo(name + path.suffix.lower()), _read_model_file(path))
+    return buffer.getvalue()
+
+
 def _read_model_file(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(
-            f"there is no file {path}; make a model with `xrayfeed model`, give an STL mesh, "
+            f"there is no file {path}; make a model with `xrayfeed model`, give a mesh, "
             f"or name a built-in model: {', '.join(BUILTIN_MODELS)}"
         )
     if path.stat().st_size > MAX_MODEL_FILE_BYTES:

@@ -157,9 +157,14 @@ def _read(path: Path) -> Recipe:
 
 
 def _placed(recipe: Recipe, folder: Path) -> Recipe:
+    def within(file: str) -> str:
+        return str(folder / Path(file).expanduser())
+
     def placed(part: Any) -> Any:
-        file = part.file and str(folder / Path(part.file).expanduser())
-        return part.model_copy(update={"file": file})
+        paths = {"file": part.file and within(part.file)}
+        if files := getattr(part, "parts", None):
+            paths["parts"] = {name: within(file) for name, file in files.items()}
+        return part.model_copy(update=paths)
 
     recipe = recipe.with_spectra([placed(spectrum) for spectrum in recipe.spectra])
     return with_models(recipe, [placed(model) for model in models_of(recipe)])

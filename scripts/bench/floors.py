@@ -17,7 +17,7 @@ from bench.meters import DEVICE, ON_GPU, Row, finish, rate
 from xrayfeed.generator.source import TupleSource
 
 _TUPLES = 256 if ON_GPU else 16
-_PER_READING, _PER_EXPONENTIAL, _PER_SAMPLE = 90, 13, 8
+_PER_READING, _PER_EXPONENTIAL, _PER_TRIANGLE, _PER_CROSSING = 90, 13, 60, 10
 
 
 def kernel_rows(seconds: float) -> Iterator[tuple[str, Row]]:
@@ -46,8 +46,10 @@ def kernel_rows(seconds: float) -> Iterator[tuple[str, Row]]:
 def _timed(source: TupleSource, steps: list[str]) -> dict[str, float]:
     took_s: Counter = Counter()
 
-    def metered(step: str, call):
+    def metered(name: str, call):
         def run(*arguments):
+            # All steps of a radiograph go through one method.
+            step = arguments[0].__name__ if name == "_each" else name
             finish()
             began_s, result = time.perf_counter(), call(*arguments)
             finish()
@@ -58,7 +60,7 @@ def _timed(source: TupleSource, steps: list[str]) -> dict[str, float]:
 
     source.generate(0, 0, _TUPLES)
     with ExitStack() as stack:
-        for step in steps:
+        for step in ["_each"] if "expose" in steps else steps:
             call = metered(step, getattr(source.renderer, step))
             stack.enter_context(patch.object(source.renderer, step, call))
         source.generate(0, 0, _TUPLES)
@@ -66,11 +68,16 @@ def _timed(source: TupleSource, steps: list[str]) -> dict[str, float]:
 
 
 def _radiograph_work(source: TupleSource) -> dict[str, tuple[float, float]]:
-    """Operations and bytes for one tuple. Tracing is held against one sample of each voxel."""
-    pixels, voxels = math.prod(source.recipe.image_size), source.model_bytes
+    """Operations and bytes for one tuple. A ray through the body crosses it at least twice."""
+    pixels, batch = math.prod(source.recipe.image_size), source.generate(0, 0, _TUPLES)
+    triangles = source.sampler.sample(0, 0, _TUPLES).scenes["triangles"].mean()
+    crossings = 2 * (batch["image"] > 0.05).sum() / _TUPLES
     return {
-        "_trace": (_PER_SAMPLE * voxels, voxels + 8 * pixels),
-        "_expose": (2 * _PER_READING * pixels, 12 * pixels),
+        "draw_triangles": (
+            _PER_TRIANGLE * triangles + _PER_CROSSING * crossings,
+            52 * triangles + 8 * crossings,
+        ),
+        "expose": (2 * _PER_READING * pixels, 12 * pixels),
     }
 
 

@@ -99,7 +99,7 @@ def real(study: str, folders: tuple[Path, Path], views: int, folder: Path) -> Po
         if not model.with_suffix(".toml").exists():
             way = "--materials", "clay,stone" if label else "clay"
             way = way if study == "clay" else ("--method", "fruit", "--materials", "flesh,seed")
-            xrayfeed("model", path, "-o", model, *way, "--force")
+            xrayfeed("model", path, "-o", model, *way, "--drop-holder", "--no-texture", "--force")
     starter = load_recipe(models[0].with_suffix(".toml"))
     rig = {
         "scanner": starter.scanner.model_dump(),

@@ -53,7 +53,7 @@ def cylinder(data: Path, output: Path, steps: int) -> None:
     )
 
     path = output / "cylinder.npz"
-    kept = "--materials", "plastic,bead", "--method", "fruit", "--texture", "--keep-holder"
+    kept = "--materials", "plastic,bead", "--method", "fruit"
     xrayfeed("model", scan, *GEOMETRY, *kept, "--defect", "bead", "-o", path, "--force")
     beads_mm = bead_centres_mm(ObjectModel.load(path))
     apart_mm = np.linalg.norm(beads_mm[0] - beads_mm[-1])

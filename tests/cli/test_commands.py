@@ -119,7 +119,19 @@ def test_generating_needs_no_torch_and_training_says_how_to_get_it(tmp_path):
 def test_cement_goes_from_volume_to_network(run, real_data, tmp_path):
     volume = real_data / "volumes" / "cement_128x128x128.tif"
     assert re.search("--voxel-mm.*--mu-per-mm", run("model", volume, "-o", "c.npz", fails=True))
-    made = run("model", volume, "-o", "own/c.npz", "--voxel-mm", 0.1, "--mu-per-mm", 0.06)
+    made = run(
+        "model",
+        volume,
+        "-o",
+        "own/c.npz",
+        "--voxel-mm",
+        0.1,
+        "--mu-per-mm",
+        0.06,
+        "--defect",
+        "void",
+    )
+    assert made["difference"] < 0.03
     body, grain, void = made["materials"]
     assert grain["mu_per_mm"] > 0.09 and grain["volume_mm3"] < 5
     assert (void["name"], body["mu_per_mm"]) == ("void", pytest.approx(0.06))
@@ -138,6 +150,7 @@ def test_the_engine_has_two_materials(run, real_data, tmp_path):
     volume = real_data / "volumes" / "engine.nii.gz"
     assert "--voxel-mm" in run("model", volume, "-o", "e.npz", "--mu-per-mm", 0.02, fails=True)
     made = run("model", volume, "-o", "e.npz", "--voxel-mm", "1x0.8x0.8", "--mu-per-mm", 0.02)
+    assert made["difference"] < 0.03 and (tmp_path / "e-projections.png").exists()
     block, inserts = made["materials"][:2]
     assert not made["remarks"], "its thin walls, which the volume cuts, are no holder"
     assert inserts["mu_per_mm"] > 1.5 * block["mu_per_mm"]

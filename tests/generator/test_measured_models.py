@@ -64,7 +64,9 @@ def test_blur_is_a_gaussian_on_intensity_and_keeps_the_stated_noise(recipe_of, d
 
 
 def test_a_roll_of_a_quarter_turns_the_image(recipe_of, device):
-    recipe = recipe_of(ball(SHAPE, 1, 9, (11, 3, -6)), 1, {"scanner.angle_deg": 33})
+    recipe = recipe_of(
+        ball(SHAPE, 1, 9, (11, 3, -6)), 1, {"scanner.angle_deg": 33, "scanner.tilt_deg": 5}
+    )
     rolled = images(load_recipe(recipe, {"scanner.roll_deg": 90}), device)[0]
     assert np.allclose(rolled, np.rot90(images(recipe, device)[0], -1), atol=1e-3)
 

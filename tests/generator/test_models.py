@@ -24,7 +24,7 @@ MATERIALS = (Material("clay", 0.037), Material("stone", 0.073))
 
 def segment(grey, voxel_mm, names=(), main_mu_per_mm=None, air=None, **options):
     labelled = segmentation.segment(grey, names, air=air, **options)
-    return measure(grey, labelled, voxel_mm, main_mu_per_mm, air)
+    return measure(grey, labelled, voxel_mm, main_mu_per_mm, air, texture=False).model
 
 
 def header(**changes):
@@ -104,7 +104,8 @@ def test_segmentation_finds_materials_and_enclosed_voids(scan, names):
     assert model.volumes_mm3() == pytest.approx(np.bincount(truth.ravel())[1:] * 0.15, rel=0.1)
     # The dent is open to the outside, so it is no void.
     assert ndimage.label(model.labels == 3)[1] == 1
-    assert "region_removal" in tomllib.loads(starter_recipe(model, "m.npz"))
+    assert "region_removal" not in tomllib.loads(starter_recipe(model, "m.npz"))
+    assert "region_removal" in tomllib.loads(starter_recipe(model, "m.npz", "void"))
     stones = starter_recipe(model, 'a "b".npz', model.materials[1].name)
     assert tomllib.loads(stones)["foreign_objects"]["host"] == model.materials[0].name
 
@@ -184,7 +185,7 @@ def test_a_unit_under_which_no_beam_passes_is_asked_about(scan):
     with pytest.raises(InputError, match=r"of a beam passes.*`unit='1/cm'`"):
         measure(per_cm, labelled, VOXEL_MM)
     for unit, factor in (("1/cm", 1), ("1/mm", 10), ("1/voxel", 20)):
-        main = measure(per_cm, labelled, VOXEL_MM, unit=unit).materials[0]
+        main = measure(per_cm, labelled, VOXEL_MM, unit=unit).model.materials[0]
         assert main.mu_per_mm == pytest.approx(0.037 * factor, rel=0.03)
 
 

@@ -1,4 +1,4 @@
-"""The ray kernel against closed forms and against ASTRA."""
+"""Path lengths against closed forms and against ASTRA."""
 
 import numpy as np
 import pytest
@@ -57,8 +57,8 @@ def test_a_sphere_has_the_chords_of_a_sphere(recipe_of, device, voxel_mm, angle_
 def test_a_box_has_the_chords_of_a_box(recipe_of, device, shape, voxel_mm, angle_deg, tilt_deg):
     view = {"scanner.angle_deg": angle_deg, "scanner.tilt_deg": tilt_deg}
     recipe = recipe_of(np.ones(shape, np.uint8), voxel_mm, view)
-    half_mm, slack_mm = np.multiply(shape, voxel_mm)[::-1] / 2, np.array(voxel_mm[::-1]) / 200
-    # Boxes are made of whole voxels, so the only error is the look-ahead of 1/512 voxel.
+    # The only error is that of placing the corners, to 1/2048 of a pixel of 1 mm.
+    half_mm, slack_mm = np.multiply(shape, voxel_mm)[::-1] / 2, 2e-3
     ours = path_mm(recipe, device)
     assert (ours >= box_chords_mm(recipe.scanner, half_mm - slack_mm) - 1e-3).all()
     assert (ours <= box_chords_mm(recipe.scanner, half_mm + slack_mm) + 1e-3).all()
@@ -154,7 +154,7 @@ def test_an_offset_detector_is_a_crop_of_a_larger_one(recipe_of, device):
     crop = {"scanner.rows": 21, "scanner.columns": 33}
     offsets = {"scanner.row_offset_mm": -10, "scanner.column_offset_mm": 14}
     part = path_mm(recipe_of(labels, 1, view | crop | offsets), device)
-    assert part == pytest.approx(whole[17:38, 23:56], abs=1e-3)
+    assert part == pytest.approx(whole[17:38, 23:56], abs=0.01)
 
 
 @pytest.mark.parametrize(("angle_deg", "tilt_deg"), [(0, 0), (120, 25)])
@@ -192,9 +192,14 @@ def test_a_source_or_detector_inside_the_object_is_refused(recipe_of, side, chan
 @pytest.fixture
 def fruit(recipe_of):
     """An avocado with odd, unequal sides, and its attenuation."""
-    labels = builtin_model("avocado", binning=2).labels[:189, 40:201, 30:209]
     size = {"scanner.rows": 191, "scanner.columns": 240, "scanner.pixel_mm": 1}
-    return lambda view: (recipe_of(labels, 0.46, size | view), labels * np.float32(0.01))
+
+    def make(view, half_height=94):
+        whole = builtin_model("avocado", binning=2).labels
+        labels = whole[94 - half_height : 95 + half_height, 40:201, 30:209]
+        return recipe_of(labels, 0.46, size | view), labels * np.float32(0.01)
+
+    return make
 
 
 def astra_window(mu, axes):
@@ -203,18 +208,23 @@ def astra_window(mu, axes):
 
 
 @pytest.mark.parametrize("angle_deg", [11, 123, 290])
-def test_the_central_slice_matches_astras_fan_projector(fruit, device, angle_deg):
+# ASTRA's voxels are square. So are those of a slab, but the whole fruit's surfaces are smoothed.
+@pytest.mark.parametrize(("half_height", "most"), [(2, 2e-4), (94, 8e-3)])
+def test_the_central_slice_matches_astras_fan_projector(
+    fruit, device, angle_deg, half_height, most
+):
     astra = pytest.importorskip("astra")
-    recipe, mu = fruit({"scanner.angle_deg": angle_deg, "scanner.column_offset_mm": 3.3})
+    recipe, mu = fruit(
+        {"scanner.angle_deg": angle_deg, "scanner.column_offset_mm": 3.3}, half_height
+    )
     vectors = view_vectors(recipe.scanner)[:3, :2].reshape(1, 6)
     geometry = astra.create_proj_geom("fanflat_vec", 240, vectors)
     grid = astra.create_vol_geom(*mu.shape[1:], *astra_window(mu, 2))
     # In two dimensions, ASTRA's first row has the largest y.
     _, [theirs] = astra.create_sino(
-        mu[94, ::-1], astra.create_projector("line_fanflat", geometry, grid)
+        mu[half_height, ::-1], astra.create_projector("line_fanflat", geometry, grid)
     )
-    # Both trace square voxels exactly.
-    assert relative_l2(path_mm(recipe, device)[95] * 0.01, theirs) < 2e-4
+    assert relative_l2(path_mm(recipe, device)[95] * 0.01, theirs) < most
 
 
 def test_the_whole_cone_matches_astra(fruit, real_gpu):
@@ -224,5 +234,5 @@ def test_the_whole_cone_matches_astra(fruit, real_gpu):
     geometry = astra.create_proj_geom("cone_vec", 191, 240, vectors)
     grid = astra.create_vol_geom(*mu.shape[1:], mu.shape[0], *astra_window(mu, 3))
     _, theirs = astra.create_sino3d_gpu(mu, geometry, grid)
-    # ASTRA interpolates between voxels, where ours have sharp faces.
+    # ASTRA interpolates between voxels, where ours have sharp surfaces.
     assert relative_l2(path_mm(recipe, real_gpu) * 0.01, theirs[:, 0]) < 0.01

@@ -9,6 +9,7 @@ from scipy import ndimage, stats
 from support.shapes import ball
 from xrayfeed.generator.compute.random_numbers import random_bits
 from xrayfeed.generator.radiographs.scenes.atlas import uniform_reach
+from xrayfeed.generator.radiographs.scenes.composition import VIEW
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.protocol import load_recipe
 from xrayfeed.protocol.errors import InputError
@@ -108,14 +109,13 @@ def test_labels_count_only_what_is_in_view(recipe_of, device):
     labels[8:12, 8:12, 8:12] = labels[8:12, 8:12, 48:52] = 2
     objects = {"material": "b", "host": "a", "counts": [0, 1, 2], "placement": "scanned"}
     source = TupleSource(recipe_of(labels, 1, {"foreign_objects": objects}), device)
-    drawn = source.sampler.sample(0, 0, 3)
-    whole = source.renderer.render(drawn)
     # The detector's left edge moves to the middle of the object.
-    drawn.products["origin_pixels"][..., 0] = 0
-    drawn.parts["columns"] = drawn.inserts["columns"] = 0, 65
-    drawn.inserts["first_cell"], drawn.scenes["cells"] = [0, 65**2], 2 * 65**2
-    drawn.scenes["column_bits"] = 3
-    half = source.renderer.render(drawn)
+    views = np.zeros(3, VIEW)
+    views["matrix"], views["corner_mm"] = np.eye(3), (0, -65)
+    whole, half = (
+        source.generate(0, 0, 3),
+        source.renderer.render(source.sampler.sample(0, 0, 3, views)),
+    )
     both = whole["label"] == 2
     assert half["label"][both] == 1
     assert half["defect_fraction"][both] == pytest.approx(128 / labels.size, rel=0.05)

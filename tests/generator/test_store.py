@@ -4,8 +4,8 @@ import os
 import numpy as np
 import pytest
 
+from xrayfeed.generator.compute import store
 from xrayfeed.generator.compute.jit import entry
-from xrayfeed.generator.physics import store
 
 
 def test_the_spectrum_cache_keeps_only_what_was_used_last(tmp_path, monkeypatch):
@@ -14,7 +14,9 @@ def test_the_spectrum_cache_keeps_only_what_was_used_last(tmp_path, monkeypatch)
     computed = []
 
     def get(number):
-        return store.stored(bytes([number]), lambda: computed.append(number) or np.array([number]))
+        return store.stored(
+            "spectra", bytes([number]), lambda: computed.append(number) or np.array([number])
+        )
 
     for number in range(1, 20):
         assert get(0) == 0 and get(number) == number
@@ -35,10 +37,14 @@ DAMAGES = {
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_spectrum_is_made_again(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("XRAYFEED_CACHE", str(tmp_path))
-    store.stored(b"", lambda: np.ones(999))
+    store.stored("spectra", b"", lambda: np.ones(999))
     [path] = (tmp_path / "spectra").iterdir()
     path.write_bytes(damage(path.read_bytes()))
-    assert store.stored(b"", lambda: np.ones(999)).sum() == store.stored(b"", None).sum() == 999
+    assert (
+        store.stored("spectra", b"", lambda: np.ones(999)).sum()
+        == store.stored("spectra", b"", None).sum()
+        == 999
+    )
 
 
 def add_one(values):
@@ -71,4 +77,4 @@ def test_a_read_only_cache_is_used(tmp_path, monkeypatch):
     for name in ("mkdir", "utime", "open"):
         monkeypatch.setattr(os, name, refuse)
     assert compilations() == 0
-    assert store.stored(b"", lambda: np.ones(3)).sum() == 3
+    assert store.stored("spectra", b"", lambda: np.ones(3)).sum() == 3

@@ -123,7 +123,7 @@ def test_labels_in_another_orientation_are_aligned_by_their_headers(tmp_path):
     )
     labelled = own_labels(volume, given, ["cheese", "glass"])
     assert given.grey.shape != SHAPE and np.array_equal(labelled.labels, LABELS)
-    model = measure(volume.grey, labelled, volume.voxel_mm, 0.02)
+    model = measure(volume.grey, labelled, volume.voxel_mm, 0.02, texture=False).model
     assert [m.mu_per_mm for m in model.materials] == pytest.approx([0.02, 0.0506], rel=0.01)
     assert model.centre_mm == pytest.approx((2.5, -0.6, 0.6))
     elsewhere = given._replace(placement=given.placement._replace(origin_mm=(4, 9, 9)))
@@ -150,10 +150,20 @@ def test_a_holder_goes_and_a_stalk_stays():
     body, rod = ball(SHAPE, 1, 20) > 0, (np.hypot(x, y) < 3) & (z > 0)
     stalk = (np.hypot(z, y) < 2) & (x > 0) & (x < 30)
     grey = noisy(0.03 * (body | rod | stalk))
-    labels, *_, dropped = segment(grey)
-    assert not labels[-8:].any() and labels[32, 36, 67] and labels[body].mean() > 0.98
-    assert dropped > 200 and segment(grey, keep_holder=True).labels[-1].any()
-    assert not segment(grey, is_fruit=True).labels[32, 36, 67]
+    labels = segment(grey, keep_holder=False).labels
+    assert not labels[-6:].any() and labels[32, 36, 67] and labels[body].mean() > 0.98
+    assert (kept := segment(grey)).labels[-1].any() and kept.holder[-1].any()
+    assert not segment(grey, is_fruit=True, keep_holder=False).labels[32, 36, 67]
+
+
+@pytest.mark.parametrize("turn_deg", [0, 20, 45])
+def test_dropping_a_holder_takes_no_corners_off_the_object(turn_deg):
+    z, y, x = centres_mm(SHAPE, 1)
+    cos, sin = np.cos(np.radians(turn_deg)), np.sin(np.radians(turn_deg))
+    box = (abs(cos * x + sin * y) < 22) & (abs(cos * y - sin * x) < 18) & (abs(z) < 16)
+    grey = noisy(0.03 * (box | (np.hypot(x, y) < 3) & (z > 0)))
+    whole, dropped = (segment(grey, keep_holder=keep).labels > 0 for keep in (True, False))
+    assert np.array_equal(whole & box, dropped & box) and not dropped[-6:].any()
 
 
 def test_a_fruits_air_is_found_also_where_it_is_open_to_the_outside():
@@ -176,7 +186,7 @@ def test_a_few_dense_voxels_are_a_material_of_their_own():
 def test_a_blurred_edge_is_no_material():
     volume = 0.02 * ball(SHAPE, 1, 12, (-16, 0, 0)) + 0.1 * ball(SHAPE, 1, 8, (16, 0, 0))
     grey = noisy(ndimage.uniform_filter(volume, 2), 0.0003)
-    model = measure(grey, segment(grey), (1, 1, 1))
+    model = measure(grey, segment(grey), (1, 1, 1)).model
     assert [m.mu_per_mm for m in model.materials] == pytest.approx([0.02, 0.1], rel=0.2)
 
 
@@ -189,7 +199,8 @@ def test_an_object_that_fills_the_volume_is_not_taken_for_air():
 def test_texture_is_what_the_labels_leave_out_and_survives_the_file(tmp_path):
     swell = 0.004 * np.sin(centres_mm(SHAPE, 1)[2] / 5) + np.zeros(SHAPE)
     grey = ((0.03 + swell) * ball(SHAPE, 1, 25)).astype(np.float32)
-    measure(grey, segment(grey, ["dough"]), (1, 1, 1), texture=True).save(tmp_path / "m.npz")
+    measure(grey, segment(grey, ["dough"]), (1, 1, 1)).model.save(tmp_path / "m.npz")
     model = ObjectModel.load(tmp_path / "m.npz")
-    kept, core = model.texture.levels * model.texture.step_per_mm, np.s_[15:35, 15:35, 15:35]
-    assert np.allclose(kept[core], swell[7:, 11:, 15:][core], atol=2e-4)
+    kept, core = model.texture.levels * model.texture.step_per_mm, np.s_[20:40, 20:40, 20:40]
+    z, y, x = (np.subtract(SHAPE, kept.shape) / 2 + model.centre_mm).astype(int)
+    assert np.allclose(kept[core], swell[z:, y:, x:][core], atol=2e-4)

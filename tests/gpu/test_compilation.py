@@ -10,6 +10,7 @@ import pytest
 from xrayfeed.generator.compute.devices import installed_toolkit
 from xrayfeed.generator.physics.photons import BEAM
 from xrayfeed.generator.radiographs.kernels.cpu import CpuRadiographs
+from xrayfeed.generator.radiographs.kernels.records import FIELD
 from xrayfeed.generator.scans.fdk.voxels import GRID
 from xrayfeed.generator.source import TupleSource
 from xrayfeed.generator.tomograms import steps
@@ -31,24 +32,19 @@ def radiograph_signatures():
     """From what the steps are given on the CPU, with everything switched on."""
     from xrayfeed.generator.radiographs.kernels import gpu
 
-    found, tallies = {}, array_type("i8", 2)
+    found = {}
 
     class Recorder(CpuRadiographs):
         def _each(self, step, grid, given):
-            found[gpu.KERNELS[step]] = numba.typeof(given), numba.typeof(grid)
+            lines = [numba.int64] * (step is gpu.shade_pixels)
+            found[gpu.KERNELS[step]] = numba.typeof(given), numba.typeof(grid), *lines
 
-        def _trace(self, given, *_):
-            found[gpu.trace_kernel] = numba.typeof(given), tallies, numba.int64, numba.int64
-
-        def _expose(self, given, _):
-            found[gpu.expose_kernel] = numba.typeof(given), tallies
-
-    source = TupleSource(load_recipe("conveyor", {"object.models.binning": 3}), "cpu")
-    sampler = source.sampler
-    Recorder(source.recipe, sampler.library.voxels, sampler.mu_per_mm, 1).render(
-        sampler.sample(0, 0, 2)
-    )
-    assert len(found) == len(gpu.KERNELS) + 2
+    for preset, binning in (("conveyor", 3), ("avocado", 8)):
+        recipe = load_recipe(preset, {"object.models.binning": binning})
+        sampler = TupleSource(recipe, "cpu").sampler
+        constants = sampler.constants._replace(fields=np.zeros((2, 1), FIELD))
+        Recorder(recipe, constants, 1).render(sampler.sample(0, 0, 2))
+    assert len(found) == len(gpu.KERNELS)
     return found
 
 

@@ -9,6 +9,7 @@ import pytest
 from support.shapes import ball
 from xrayfeed.generator.compute import interruption
 from xrayfeed.generator.models.model import Texture
+from xrayfeed.generator.radiographs.scenes import plan
 from xrayfeed.generator.scans.corrections.hardening import Linearisation
 from xrayfeed.generator.scans.fdk.cpu import CpuFdk
 from xrayfeed.generator.scans.geometry.orbit import Geometry
@@ -64,9 +65,9 @@ def assert_like_cpu(recipe, gpu):
 def test_radiographs_with_every_feature(gpu, recipe_of, monkeypatch, beam):
     from xrayfeed.generator.radiographs.kernels import gpu as radiographs
 
-    # So that a batch is cut into chunks of tuples, and each of those into slabs of rows.
+    # So that a batch is cut into chunks of tuples, and each of those into bands of rows.
     monkeypatch.setattr(radiographs.GpuRadiographs, "most_values", 400)
-    monkeypatch.setattr(radiographs, "_MOST_RAYS", 1)
+    monkeypatch.setattr(plan, "_MOST_SAMPLES", 5000)
     shape = (32,) * 3
     volume = ball(shape, 1, 15) + ball(shape, 1, 3, (8, 0, 0)) + 2 * ball(shape, 1, 6, (-5, 0, 0))
     fractions = [{"fraction": [0.002, 0.02]}, {"fraction": [0.02, 0.06]}]
@@ -145,7 +146,7 @@ def test_rows_are_padded_enough_and_never_to_a_power_of_two(gpu):
 
 
 @pytest.mark.small_gpu
-@pytest.mark.parametrize(("preset", "launches"), [("demo", 3), ("demo-ct", 7)])
+@pytest.mark.parametrize(("preset", "launches"), [("demo", 5), ("demo-ct", 7)])
 def test_a_batch_takes_one_upload_and_few_launches(gpu, monkeypatch, preset, launches):
     from xrayfeed.generator.compute import gpu_renderer
 
@@ -172,11 +173,10 @@ def test_tuples_go_into_the_callers_arrays_on_its_stream(gpu, tiny):
 
 @pytest.mark.small_gpu
 def test_one_long_tuple_can_be_interrupted(gpu, tiny, monkeypatch):
-    from xrayfeed.generator.radiographs.kernels import gpu as radiographs
 
+    monkeypatch.setattr(plan, "_MOST_SAMPLES", 5000)
     source = TupleSource(tiny, gpu)
     expected = source.generate(0, 0, 1)
-    monkeypatch.setattr(radiographs, "_MOST_RAYS", 1)
     with interruption.only_while(lambda: False), pytest.raises(interruption.Abandoned):
         source.generate(0, 0, 1)
     assert np.array_equal(source.generate(0, 0, 1)["image"], expected["image"])

@@ -213,3 +213,11 @@ def test_an_own_network_decomposes_tomograms(tmp_path):
     with pytest.raises(InputError, match="could hold the channels"):
         xrayfeed.predict(run, np.stack([image] * 2))
     assert in_memory.fractions["Mg"].any() and list(xrayfeed.export(run).outputs) == ["fractions"]
+
+
+def test_a_threshold_is_refused_where_it_would_be_ignored(tiny):
+    def three_scores(images):
+        return images.flatten(1)[:, :3]
+
+    with pytest.raises(InputError, match="a score for each class, so leave out `threshold`"):
+        xrayfeed.evaluate(three_scores, recipe=tiny, threshold=0.5)

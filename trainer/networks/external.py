@@ -72,7 +72,7 @@ def external_network(
 ) -> Network:
     """`images` are a few of the recipe's. Outputs above `threshold` mark a defect."""
     facts = function.facts if isinstance(function, OnnxDetector) else {}
-    for key in ("class_names", "fraction_names")[facts.get("task") != "classify" :]:
+    for key in ["fraction_names"] + ["class_names"] * (facts.get("task") == "classify"):
         if key in facts and facts[key] != (wanted := getattr(recipe, key, None)):
             raise InputError(f"the file's {key} are {facts[key]}, and the recipe's {wanted}")
     body, recipe = _Called(function).cpu().eval(), for_own_network(recipe)
@@ -83,21 +83,27 @@ def external_network(
         error.add_note("A detector gets a tensor; for NumPy code, start with images.numpy().")
         raise
     own = OwnParts(body)
+
+    def as_it_is(chosen: Recipe, outputs: str) -> Network:
+        if threshold:
+            raise InputError(f"the detector gives {outputs}, so leave out `threshold`")
+        return build_network(chosen, own=own)
+
     if not isinstance(recipe, RadiographRecipe):
-        return build_network(recipe, own=own)
+        return as_it_is(recipe, "fractions of materials")
 
     def for_task(task: str) -> Any:
         return load_recipe(recipe, {"training.task": task, "training.pretrained": False})
 
     sides = [side for side in output.shape[1:] if side != 1]
     if not sides and facts.get("task", recipe.training.task) == "regress":
-        return build_network(for_task("regress"), own=own)
+        return as_it_is(for_task("regress"), "a fraction")
     is_map = sides == [side for side in recipe.image_size if side != 1]
     if not is_map and sides == [len(recipe.class_names)]:
         flat = output.flatten(1)
         if flat.min() >= 0 and (flat.sum(dim=1) - 1).abs().max() < 1e-3:
             body.change = lambda chances: chances.clamp(min=_LEAST_CHANCE).log()
-        return build_network(for_task("classify"), own=own)
+        return as_it_is(for_task("classify"), "a score for each class")
     if sides and not is_map:
         raise InputError(
             f"the detector gives the shape {tuple(output.shape)}; for each image, it should give "

@@ -113,7 +113,9 @@ def recipe_of(folder: Path) -> RecipeLike:
 
 def _own_models(folder: Path) -> list[Path]:
     found = (folder / MODELS).glob("*")
-    return [p for p in found if p.match(DRAFTS) or re.fullmatch(r"[0-9a-f]{16}\.(npz|stl)", p.name)]
+    return [
+        p for p in found if p.match(DRAFTS) or re.fullmatch(r"[0-9a-f]{16}\.(npz|stl|zip)", p.name)
+    ]
 
 
 def _results(folder: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """The command that turns a scan, or a reconstructed volume, into an object model."""
 
+import re
 import shlex
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +11,7 @@ from typer import Argument, Option
 import xrayfeed
 from xrayfeed.cli import options, reading as read
 from xrayfeed.cli.scans import Hardening, Rings
+from xrayfeed.protocol.errors import InputError
 
 
 class Method(StrEnum):
@@ -29,12 +31,16 @@ def model(
         Method, Option(case_sensitive=False, help="fruit takes all air inside the hull for voids.")
     ] = Method.inclusions,
     defect: Annotated[
-        str | None, Option(metavar="NAME", help="The starter recipe's defect, such as void.")
+        str | None, Option(metavar="NAME", help="A material to remove or move, such as void.")
     ] = None,
-    texture: Annotated[
-        bool, Option("--texture", help="Keep the grey levels within materials.")
-    ] = False,
-    keep_holder: Annotated[bool, Option("--keep-holder", help="Drop no holder.")] = False,
+    texture: Annotated[bool, Option(help="Keep the grey levels, and faint matter.")] = True,
+    keep_holder: Annotated[
+        bool,
+        Option("--keep-holder/--drop-holder", help="What is thin and leads out of the volume."),
+    ] = True,
+    crop: Annotated[
+        str | None, Option(metavar="Z,Y,X", help="The voxels to keep, as in 10:200,:,30:-30.")
+    ] = None,
     median: Annotated[int, Option(min=1, max=7, help="The median filter's side in voxels.")] = 3,
     thresholds: Annotated[
         str | None, Option(metavar="GREYS", help="Where each material begins, as in 0.02,0.05.")
@@ -51,6 +57,10 @@ def model(
         float | None,
         Option(help="The main material's attenuation, if grey values are not in 1/mm."),
     ] = None,
+    material: Annotated[
+        str | None, Option(metavar="NAME", help="Or what the main material is, with --kvp.")
+    ] = None,
+    kvp: Annotated[float | None, Option(help="The voltage of your inspection's tube.")] = None,
     unit: Annotated[
         str | None, Option(help="Of a volume's grey values: 1/mm, 1/cm, 1/m, 1/um or 1/voxel.")
     ] = None,
@@ -64,7 +74,7 @@ def model(
     *,
     reading: read.Reading,
 ) -> None:
-    """Segment a scan or a volume into an object model, with a starter recipe and a picture."""
+    """Segment a scan or a volume into an object model, with a starter recipe and pictures."""
     names = [name.strip() for name in (materials or "").split(",") if name.strip()]
     sides = "one size, as in 0.2, or three, as Z,Y,X"
     made = xrayfeed.build_model(
@@ -84,6 +94,9 @@ def model(
         labels=labels,
         air=air,
         mu_per_mm=mu_per_mm,
+        material=material,
+        kvp=kvp,
+        crop=_ranges(crop) if crop else None,
         unit=unit,
         dtype=dtype,
         rings=rings,
@@ -95,15 +108,27 @@ def model(
     from xrayfeed.workflows.inspecting import model_facts
     from xrayfeed.workflows.modelling import model_files
 
-    facts, (_, recipe, picture) = model_facts(made), model_files(output)
+    facts, (_, recipe, picture, projections) = model_facts(made), model_files(output)
     lines = [
         *read.remark_lines(made.remarks),
         *([options.axis_line(made.axis)] if made.axis else []),
         f"Wrote {output}: {options.sides(made.labels.shape)} voxels "
         f"of {options.sides(made.voxel_mm)} mm.",
         *options.material_lines(facts["materials"]),
+        f"Its projections and the volume's differ by {made.difference:.1%}; see {projections}.",
         f"Wrote {picture}, to check the labels by, and {recipe}.",
         f"Next: xrayfeed preview {shlex.quote(str(recipe))}",
     ]
-    paths = {"path": output, "recipe": recipe, "picture": picture}
+    paths = {"path": output, "recipe": recipe, "picture": picture, "projections": projections}
+    facts["difference"] = made.difference
     options.report(paths | facts | made.axis | {"remarks": made.remarks}, lines, as_json)
+
+
+def _ranges(text: str) -> list[tuple[int | None, int | None]]:
+    found = [re.fullmatch(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*", each) for each in text.split(",")]
+    if len(found) != 3 or not all(found):
+        raise InputError(
+            f"--crop takes FIRST:END for z, y and x, as in 10:200,:,30:-30; got {text}"
+        )
+    ends = [[int(end) if end else None for end in each.groups()] for each in found if each]
+    return [(first, end) for first, end in ends]

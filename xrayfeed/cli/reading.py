@@ -50,7 +50,7 @@ SCAN = {
         float | None, Option(help="From the image's middle; by default, estimated.")
     ],
     "axis_tilt_deg": Annotated[float | None, Option(help="By default, estimated.")],
-    "binning": Annotated[int | None, Option(help="Average squares of this many pixels a side.")],
+    "binning": Annotated[int | None, Option(help="Average this many pixels, or voxels, a side.")],
     "sinograms": Annotated[
         bool | None, Option("--sinograms", help="Each image is a detector row's sinogram.")
     ],

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import AutoLocator, FormatStrFormatter, LogLocator, NullFormatter
 
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.schema.tomograms import TomogramRecipe
@@ -224,6 +224,26 @@ def draw_comparison(path: Path, found: "Comparison", turned: Callable[[Array], A
         axes.plot(real[row] - expected[row], label="real less noiseless simulated", linewidth=0.8)
         axes.set(xlabel="pixel, across the axis", ylabel="-ln(I/I0)")
         axes.legend()
+
+
+def draw_likeness(path: Path, volume: Array, model: Array, difference: float) -> None:
+    """A row for each view: the volume's line integrals, the model's, and their difference."""
+    most = float(np.quantile(volume[volume > 0], 0.999))
+    with _figure(path, 4.5 * _PANEL_INCHES, 2.4 * _PANEL_INCHES) as figure:
+        figure.suptitle(f"The model's projections differ from the volume's by {difference:.1%}")
+        for row, way, own, made in zip(figure.subplots(2, 3), "yx", volume, model, strict=True):
+            images = [
+                (f"volume, along {way}", own, "gray", 0, most),
+                ("model", made, "gray", 0, most),
+                ("model less volume", made - own, "RdBu_r", -most / 10, most / 10),
+            ]
+            for axes, (title, image, colours, low, high) in zip(row, images, strict=True):
+                axes.set(title=title, xticks=[], yticks=[])
+                if len(image) > 1:
+                    figure.colorbar(axes.imshow(image, colours, vmin=low, vmax=high))
+                else:
+                    axes.plot(image[0], linewidth=0.8)
+                    axes.yaxis.set_major_locator(AutoLocator())
 
 
 def draw_histogram(path: Path, counts: Any, title: str) -> None:

@@ -92,7 +92,9 @@ def _volume(path: Path, shape: Sequence[int] | None, dtype: str | None) -> dict[
         ]
     )
     if grey.dtype.kind != "f":
-        remarks.append("Its grey values are whole numbers, so a model needs `mu_per_mm`.")
+        remarks.append(
+            "Its grey values are whole numbers: a model needs `material` and `kvp`, or `mu_per_mm`."
+        )
     facts = {"shape": grey.shape, "voxel_mm": voxel_mm, "dtype": grey.dtype.name}
     extremes = {"least": grey.min().item(), "greatest": grey.max().item()}
     return {"kind": "volume", **facts, **extremes, "remarks": remarks}

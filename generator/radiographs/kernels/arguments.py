@@ -8,8 +8,11 @@ from xrayfeed.protocol.layout import Array
 
 class Constants(NamedTuple):
     voxels: Array
-    # By model, node and label - 1.
+    # By model, node and material.
     mu_per_mm: Array
+    vertices: Array
+    triangles: Array
+    fields: Array
 
 
 class Shadowing(NamedTuple):
@@ -17,23 +20,75 @@ class Shadowing(NamedTuple):
     scenes: Array
     inserts: Array
     patches: Array
+    tallies: Array
     # How many threads share one shadow.
     lanes: int
 
 
-class Tracing(NamedTuple):
-    voxels: Array
-    mu_per_mm: Array
+class Projecting(NamedTuple):
+    vertices: Array
+    scenes: Array
+    products: Array
+    parts: Array
+    placed: Array
+    samples: Array
+
+
+class Cutting(NamedTuple):
     scenes: Array
     products: Array
     parts: Array
     inserts: Array
+    samples: Array
+    # The band's first row.
+    top: int
+
+
+class Drawing(NamedTuple):
+    triangles: Array
+    scenes: Array
+    products: Array
+    parts: Array
+    inserts: Array
+    placed: Array
+    samples: Array
+    tallies: Array
+    top: int
+
+
+class Sampling(NamedTuple):
+    voxels: Array
+    fields: Array
+    scenes: Array
+    products: Array
+    parts: Array
+    sums: Array
+    tallies: Array
+
+
+class Shading(NamedTuple):
+    mu_per_mm: Array
+    fields: Array
+    scenes: Array
+    inserts: Array
     beams: Array
+    samples: Array
+    field_sums: Array
     patches: Array
     depths: Array
     # Photons for each count.
     per_counts: Array
     transmissions: Array
+    top: int
+
+
+class Arriving(NamedTuple):
+    scenes: Array
+    beams: Array
+    taps: Array
+    across: Array
+    haze: Array
+    means: Array
 
 
 class Spreading(NamedTuple):
@@ -42,8 +97,6 @@ class Spreading(NamedTuple):
     source: Array
     target: Array
     which: int
-    rows: int
-    columns: int
 
 
 class Binning(NamedTuple):
@@ -60,9 +113,8 @@ class Planes(NamedTuple):
     taps: Array
     depths: Array
     per_counts: Array
-    # With realism: the blur's first pass, and scatter.
-    across: Array
-    haze: Array
+    # With realism: the mean reading over the flat field's, with a minus for a dead pixel.
+    means: Array
 
 
 class Surveying(NamedTuple):
@@ -76,6 +128,7 @@ class Exposing(NamedTuple):
     planes: Planes
     # The readings also go here, if the noise is to be blurred.
     ratios: Array
+    tallies: Array
 
 
 class Lists(NamedTuple):
@@ -121,12 +174,9 @@ class Scenes(NamedTuple):
 
     host: Drawn
     there: Drawn
-    # Zeros for each tuple, in the device's own form.
+    # Zeros: (tuple, TALLIES, TALLY_LANES).
     tallies: Array
 
     def some(self, rows: slice) -> "Scenes":
         host, there = (Drawn(*(array[rows] for array in each)) for each in (self.host, self.there))
         return Scenes(host, there, self.tallies[rows])
-
-
-Arguments = Shadowing | Spreading | Binning | Surveying | Finishing | Painting

@@ -1,142 +1,110 @@
-"""Runs the radiograph kernels on CPU threads."""
+"""Runs the radiograph kernels on CPU threads. A thread takes a few tuples through all steps."""
 
-from collections.abc import Callable, Sequence
+import math
+import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from typing import Any
 
 import numpy as np
 
 from xrayfeed.generator.compute import interruption
-from xrayfeed.generator.compute.column_shares import ColumnShare
-from xrayfeed.generator.compute.jit import entry, u32, with_step
+from xrayfeed.generator.compute.jit import entry, i32, packed_entry, u32, with_step
 from xrayfeed.generator.compute.rendering import Wait, nothing_to_wait_for
 from xrayfeed.generator.compute.threads import share_out
-from xrayfeed.generator.radiographs.kernels.arguments import (
-    Arguments,
-    Constants,
-    Exposing,
-    Scenes,
-    Tracing,
-)
-from xrayfeed.generator.radiographs.kernels.exposure import expose_row
-from xrayfeed.generator.radiographs.kernels.pipeline import STEPS, Pipeline, Step
-from xrayfeed.generator.radiographs.kernels.pixel import trace_pixel, work_length
-from xrayfeed.generator.radiographs.kernels.records import (
-    CLIPPED,
-    STARVED,
-    TALLIES,
-    TRACED_TALLIES,
-    Drawn,
-)
-from xrayfeed.protocol.layout import Array, Batch, all_fields
+from xrayfeed.generator.radiographs.kernels.arguments import Constants, Scenes
+from xrayfeed.generator.radiographs.kernels.pipeline import SINGLE_STEPS, STEPS, Pipeline, Step
+from xrayfeed.generator.radiographs.kernels.raster import draw_triangles
+from xrayfeed.generator.radiographs.kernels.records import TALLIES, TALLY_LANES, Drawn
+from xrayfeed.generator.radiographs.kernels.tiles import Tile
+from xrayfeed.protocol.layout import Array, Batch, all_fields, rows_of
 from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
 
-# A band of rows is walked column by column, so that neighbouring rays find their voxels cached.
-_BAND_ROWS = 4
-_TASKS_PER_THREAD = 8
-# With fewer, handing the work over takes longer than doing it.
-_LEAST_RAYS_PER_THREAD = 2**13
-# The work can be interrupted after this many.
-_MOST_RAYS = 2**17
+_TILE_COLUMNS = 64
+# The work can be interrupted after this many places of a grid.
+_MOST_PLACES = 2**18
 # Each copy of the loop has its own.
 step: Step
 
 
-@entry
-def _trace_bands(
-    given: Tracing, tallies: Array, work: Array, first: int, end: int, left: int, right: int
+def _tiles(
+    given: Any, grid: tuple[int, ...], work: Array, whole: Array, width: int, first: int, end: int
 ) -> None:
-    rows = given.depths.shape[2]
     for task in range(first, end):
-        item, band = divmod(task, tallies.shape[1])
-        tally = tallies[item, band]
-        for column in range(left, right):
-            for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
-                sums = trace_pixel(given, work, u32(item), u32(row), u32(column))
-                for slot in range(TRACED_TALLIES):
-                    tally[slot] += sums[slot]
+        item, row = divmod(task, grid[1])
+        for left in range(0, grid[2], width):
+            count = i32(min(width, grid[2] - left))
+            step(given, Tile(u32(item), u32(row), i32(left), count, work, whole, _TILE_COLUMNS))  # noqa: F821
 
 
-@entry
-def _expose_bands(given: Exposing, tallies: Array, first: int, end: int) -> None:
-    channels, rows = given.planes.depths.shape[1:3]
-    for task in range(first, end):
-        item, band = divmod(task, tallies.shape[1])
-        for channel in range(channels):
-            for row in range(band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, rows)):
-                starved, clipped = expose_row(
-                    ColumnShare(0, 1), given, u32(item), u32(channel), u32(row)
-                )
-                tallies[item, band, STARVED] += starved
-                tallies[item, band, CLIPPED] += clipped
+_LOOPS = {
+    each: (packed_entry if each is draw_triangles else entry)(with_step(_tiles, each))
+    for each in STEPS
+}
 
 
-def _lines(given: Arguments, grid: tuple[int, ...], first: int, end: int) -> None:
-    for task in range(first, end):
-        item, line = divmod(task, grid[1])
-        for place in range(grid[2]):
-            step(given, u32(item), u32(line), u32(place))  # noqa: F821
-
-
-_LOOPS = {each: entry(with_step(_lines, each)) for each in STEPS}
+class _Held(threading.local):
+    buffers: dict[str, Array]
 
 
 class CpuRadiographs(Pipeline):
-    lanes, most_values = 1, 2**21
+    lanes, most_values = 1, 2**15
 
-    def __init__(
-        self, recipe: RadiographRecipe, voxels: Array, mu_per_mm: Array, threads: int
-    ) -> None:
-        super().__init__(recipe)
-        self._constants, self._most_threads = Constants(voxels, mu_per_mm), threads
-        self._work_length = work_length(recipe.channels, mu_per_mm.shape[-1])
-        self._bands = -(-recipe.scanner.rows // _BAND_ROWS)
+    def __init__(self, recipe: RadiographRecipe, constants: Constants, threads: int) -> None:
+        super().__init__(recipe, constants)
+        self._constants, self._threads = constants, threads
         self._unwanted = {
             name: np.empty((0, *field.shape), field.dtype)
             for name, field in all_fields(recipe).items()
         }
+        # Buffers are reused, since new memory takes longer to map than to fill.
+        self._spare: list[dict[str, Array]] = []
+        self._held = _Held()
 
     def begin(self, drawn: Sequence[Array], batch: Batch) -> Wait:
-        host = Drawn(*drawn)
-        rays = batch["image"].size * int(host.scenes["rays_per_side"][0]) ** 2
-        self._threads = min(self._most_threads, max(rays // _LEAST_RAYS_PER_THREAD, 1))
-        tallied = len(host.scenes), self._bands, TALLIES
+        host, outputs = Drawn(*drawn), self._unwanted | batch
+        tallied, chunks = (len(host.scenes), TALLIES, TALLY_LANES), self.chunks(host)
         passes = [
             Scenes(each, each._replace(inserts=each.inserts.copy()), np.zeros(tallied, np.int64))
             for each in self.passes(host)
         ]
+        if len(chunks) < min(self._threads, len(host.scenes)):
+            size = -(-len(host.scenes) // self._threads)
+            chunks = [slice(first, first + size) for first in range(0, len(host.scenes), size)]
+        # With the longest first, the threads end together.
+        chunks.sort(
+            key=lambda rows: -int((host.scenes["samples"][rows] + host.scenes["cells"][rows]).sum())
+        )
+        self._spare += [{} for _ in range(len(self._spare), self._threads)]
+
+        def run(number: int) -> None:
+            self._held.buffers, rows = self._spare.pop(), chunks[number]
+            try:
+                self.render_some([each.some(rows) for each in passes], rows_of(outputs, rows))
+            finally:
+                self._spare.append(vars(self._held).pop("buffers"))
+
         # Threads of our own, for one batch: Numba's pool would not survive a DataLoader's fork.
-        with ThreadPoolExecutor(self._threads) as self._pool:
-            self.render_all(passes, self._constants, self._unwanted | batch)
+        with ThreadPoolExecutor(self._threads) as pool:
+            share_out(run, range(len(chunks)), pool, self._threads)
         return nothing_to_wait_for
 
-    def _share_out(self, tasks: int, run: Callable[[int, int], None], per_thread: int = 2) -> None:
-        size = tasks if self._threads == 1 else -(-tasks // (self._threads * per_thread))
-        starts = range(0, tasks, size)
-        share_out(lambda at: run(at, min(at + size, tasks)), starts, self._pool, self._threads)
+    def release(self) -> None:
+        self._spare.clear()
 
-    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
-        return np.empty(shape, np.float32)
+    def _scratch(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> Array:
+        buffers, size = self._held.buffers, math.prod(shape)
+        if name not in buffers or len(buffers[name]) < size:
+            buffers[name] = np.empty(size, dtype)
+        return buffers[name][:size].reshape(shape)
 
-    def _each(self, step: Step, grid: tuple[int, ...], given: Arguments) -> None:
-        self._share_out(grid[0] * grid[1], lambda *tasks: _LOOPS[step](given, grid, *tasks))
+    def _each(self, step: Step, grid: tuple[int, ...], given: tuple[Any, ...]) -> None:
+        work = self._scratch("work", (self._lines * _TILE_COLUMNS,))
+        own = work, work.view(np.int32), 1 if step in SINGLE_STEPS else _TILE_COLUMNS
+        tasks, size = grid[0] * grid[1], max(_MOST_PLACES // grid[2], 1)
+        for first in range(0, tasks, size):
+            self._pause()
+            _LOOPS[step](given, grid, *own, first, min(first + size, tasks))
 
-    def _trace(self, given: Tracing, tallies: Array, rays_per_pixel: int) -> None:
-        columns = self._recipe.scanner.columns
-        width = max(_MOST_RAYS // (_BAND_ROWS * rays_per_pixel), 1)
-        bands = max(width // columns, 1)
-
-        def run(first: int, end: int) -> None:
-            work = np.empty(self._work_length, np.float32)
-            for band, left in product(range(first, end, bands), range(0, columns, width)):
-                interruption.check()
-                some = band, min(band + bands, end), left, min(left + width, columns)
-                _trace_bands(given, tallies, work, *some)
-
-        self._share_out(len(tallies) * self._bands, run, _TASKS_PER_THREAD)
-
-    def _expose(self, given: Exposing, tallies: Array) -> None:
-        self._share_out(len(tallies) * self._bands, lambda *at: _expose_bands(given, tallies, *at))
-
-    def _totals(self, tallies: Array) -> Array:
-        return np.asarray(tallies.sum(axis=1))
+    def _pause(self) -> None:
+        interruption.check()

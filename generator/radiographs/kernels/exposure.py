@@ -2,47 +2,22 @@
 
 import math
 
-from xrayfeed.generator.compute.column_shares import ColumnShare, own
 from xrayfeed.generator.compute.elementary import log, survival
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32, u64
 from xrayfeed.generator.compute.random_numbers import random_bits
-from xrayfeed.generator.compute.waves import sin_turns
 from xrayfeed.generator.physics import detector
 from xrayfeed.generator.radiographs.kernels.arguments import Exposing, Planes
-from xrayfeed.generator.radiographs.kernels.optics import arriving
+from xrayfeed.generator.radiographs.kernels.records import CLIPPED, STARVED
+from xrayfeed.generator.radiographs.kernels.tiles import Tile, fill, line, tally
+from xrayfeed.protocol.layout import Array
 
-# Not 0, so that a noiseless image stays as finite as one of 16 bits.
-_DEAD_GAIN = 1e-5
-
-
-@shared
-def _gain(scene: Record, channel: int, row: int, column: int) -> tuple[float, bool]:
-    """What the flat field has not corrected, and whether the pixel is dead."""
-    if scene["gain_error"] == f32(0) and scene["dead_pixel_share"] == f32(0):
-        return f32(1), False
-    # Over a belt, all lines come from the same pixels.
-    line = u64(row) if scene["per_pixel_mm"][1] else u64(0)
-    layer = u64(u32(channel) % scene["layers"])
-    bits = random_bits(scene["gain_key"], (layer << u64(32)) + (line << u64(16)) + u64(column))
-    if detector.unit(bits, 42) < scene["dead_pixel_share"]:
-        return f32(_DEAD_GAIN), True
-    radius, turns = detector.polar_normal(bits)
-    return f32(1) + scene["gain_error"] * radius * sin_turns(turns), False
+_RATIO, _NORMAL, _DARK, _COUNT, _FLAT, WORK_LINES = range(6)
 
 
 @shared
-def mean_ratio(
-    planes: Planes, item: int, channel: int, row: int, column: int
-) -> tuple[float, float, bool]:
-    """The mean reading over the flat field's; the gain that is in it; whether the pixel is dead."""
-    scenes, beams, taps, depths, _, across, haze = planes
-    if not len(across):
-        return survival(depths[item, channel, row, column]), f32(1), False
-    scene = scenes[item]
-    gain, is_dead = _gain(scene, channel, row, column)
-    gain *= (f32(1) + scene["dose_drift"]) * (f32(1) + beams[item, channel]["drift"])
-    arrived = arriving(scene, taps[item], across[item, channel], haze[item, channel], row, column)
-    return arrived * gain, gain, is_dead
+def mean_ratio(planes: Planes, place: tuple[int, int, int, int]) -> float:
+    """The mean reading over the flat field's, with a minus for a dead pixel."""
+    return f32(planes.means[place] if len(planes.means) else survival(planes.depths[place]))
 
 
 @shared
@@ -61,57 +36,84 @@ def ratio_variance(beam: Record, ratio: float, per_count: float) -> float:
 
 
 @shared
-def _read(
-    readout: detector.Readout,
-    noisy_flat: bool,
-    ratio: float,
-    per_count: float,
-    pixel: int,
-    few: bool,
-) -> tuple[float, bool, bool]:
-    """With `few` a constant False, it holds for many photons only, and has no branch."""
-    flat, many = readout.open_beam_count, f32(detector.MANY_PHOTONS)
-    mean = detector.mean_photons(readout, ratio, per_count)
-    count = detector.reading(readout, mean, per_count, 2 * pixel, few and mean < many)
-    if noisy_flat:
-        mean = detector.mean_photons(readout, f32(1), per_count)
-        flat = detector.reading(readout, mean, per_count, 2 * pixel + 1, few and mean < many)
-    return detector.corrected(readout, count, flat, per_count)
+def _count_many(
+    tile: Tile, readout: detector.Readout, per_counts: Array, draw: int, ratios: int, counts: int
+) -> None:
+    """As `detector.reading` for many photons, between two lines. A CPU overlaps short loops."""
+    work, normals, darks = tile.work, line(tile, _NORMAL), line(tile, _DARK)
+    for c in range(tile.count):
+        bits = random_bits(readout.key, draw + 2 * c)
+        work[normals + u64(c)], work[darks + u64(c)] = (
+            detector.unit(bits, 0),
+            detector.unit(bits, 21),
+        )
+    for c in range(tile.count):
+        pair = detector.normal_pair(work[normals + u64(c)], work[darks + u64(c)])
+        work[normals + u64(c)], work[darks + u64(c)] = pair
+    for c in range(tile.count):
+        per_count = per_counts[u64(tile.first) + u64(c)]
+        mean = detector.mean_photons(readout, abs(work[line(tile, ratios) + u64(c)]), per_count)
+        photons = detector.many_photons(mean, work[normals + u64(c)])
+        count = detector.counted(readout, photons, per_count, work[darks + u64(c)])
+        work[line(tile, counts) + u64(c)] = count
 
 
 @shared
-def expose_row(
-    column_share: ColumnShare, given: Exposing, item: int, channel: int, row: int
-) -> tuple[int, int]:
-    """Overwrite a row's depths with what it reads; return how many are starved and clipped."""
-    planes, ratios = given
-    beam, line = planes.beams[item, channel], planes.depths[item, channel, row]
+def _count_few(
+    tile: Tile, readout: detector.Readout, per_counts: Array, draw: int, noisy_flat: bool
+) -> None:
+    """Again where photons are few. That takes a search, which cannot be vectorised."""
+    for c in range(tile.count):
+        per_count = per_counts[u64(tile.first) + u64(c)]
+        for is_flat in range(1 + noisy_flat):
+            ratio = f32(1) if is_flat else abs(tile.work[line(tile, _RATIO) + u64(c)])
+            mean = detector.mean_photons(readout, ratio, per_count)
+            if mean < f32(detector.MANY_PHOTONS):
+                count = detector.reading(readout, mean, per_count, draw + 2 * c + is_flat, True)
+                counts, flats = line(tile, _COUNT) + u64(c), line(tile, _FLAT) + u64(c)
+                kept = tile.work[counts], tile.work[flats]
+                tile.work[counts], tile.work[flats] = (
+                    (kept[0], count) if is_flat else (count, kept[1])
+                )
+
+
+@shared
+def expose(given: Exposing, tile: Tile) -> None:
+    for channel in range(given.planes.depths.shape[1]):
+        _expose_channel(given, tile, u32(channel))
+
+
+@shared
+def _expose_channel(given: Exposing, tile: Tile, channel: int) -> None:
+    """Overwrite the depths with what is read."""
+    (planes, ratios, tallies), item, row, first = given, tile.item, tile.row, u64(tile.first)
+    beam, values = planes.beams[item, channel], planes.depths[item, channel, row]
     per_counts, readout = planes.per_counts[item, channel, row], detector.readout_of(beam)
-    columns, noisy_flat = len(line), beam["noisy_flat"] != 0
-    first_pixel, many = row * columns, f32(detector.MANY_PHOTONS)
-    starved = clipped = scarce = i32(0)
-    # The line now holds mean ratios, with a minus for dead pixels.
-    for column in own(column_share, 0, columns):
-        ratio, _, is_dead = mean_ratio(planes, item, channel, row, u32(column))
-        line[u64(column)] = -ratio if is_dead else ratio
-    for column in own(column_share, 0, 0 if readout.open_beam_count else columns):
-        line[u64(column)] = -log(max(abs(line[u64(column)]), f32(1e-36)))
-    # Few photons need a search, which would keep this loop from being vectorised.
-    for column in own(column_share, 0, columns if readout.open_beam_count else 0):
-        ratio, gain = line[u64(column)], per_counts[u64(column)]
-        waits = detector.mean_photons(readout, min(ratio, f32(1)), gain) < many
-        value, none, over = _read(readout, noisy_flat, ratio, gain, first_pixel + column, False)
-        line[u64(column)], per_counts[u64(column)] = (ratio, -gain) if waits else (value, gain)
-        starved, clipped = i32(starved + (none > waits)), i32(clipped + (over > waits))
-        scarce = i32(scarce + waits)
-    for column in own(column_share, 0, columns if scarce else 0):
-        ratio, gain = line[u64(column)], -per_counts[u64(column)]
-        if gain > f32(0):
-            pixel = first_pixel + column
-            line[u64(column)], none, over = _read(
-                readout, noisy_flat, abs(ratio), gain, pixel, True
-            )
-            starved, clipped = i32(starved + (none and ratio >= f32(0))), i32(clipped + over)
-    for column in own(column_share, 0, columns if len(ratios) else 0):
-        ratios[item, channel, row, u64(column)] = math.exp(-line[u64(column)])
-    return starved, clipped
+    work, means, noisy_flat = tile.work, line(tile, _RATIO), beam["noisy_flat"] != 0
+    draw, starved, clipped, scarce = 2 * (row * len(values) + tile.first), i32(0), i32(0), i32(0)
+    for c in range(tile.count):
+        work[means + u64(c)] = ratio = mean_ratio(planes, (item, channel, row, first + u64(c)))
+        photons = detector.mean_photons(
+            readout, min(abs(ratio), f32(1)), per_counts[first + u64(c)]
+        )
+        scarce = i32(scarce + (photons < f32(detector.MANY_PHOTONS)))
+    if not readout.open_beam_count:
+        for c in range(tile.count):
+            values[first + u64(c)] = -log(max(abs(work[means + u64(c)]), f32(1e-36)))
+    else:
+        _count_many(tile, readout, per_counts, draw, _RATIO, _COUNT)
+        fill(tile, _FLAT, f32(1) if noisy_flat else readout.open_beam_count)
+        if noisy_flat:
+            _count_many(tile, readout, per_counts, draw + 1, _FLAT, _FLAT)
+        if scarce:
+            _count_few(tile, readout, per_counts, draw, noisy_flat)
+        for c in range(tile.count):
+            count, flat = work[line(tile, _COUNT) + u64(c)], work[line(tile, _FLAT) + u64(c)]
+            own = detector.corrected(readout, count, flat, per_counts[first + u64(c)])
+            values[first + u64(c)], is_alive = own[0], work[means + u64(c)] >= f32(0)
+            starved, clipped = i32(starved + (own[1] & is_alive)), i32(clipped + own[2])
+    if len(ratios):
+        for c in range(tile.count):
+            ratios[item, channel, row, first + u64(c)] = math.exp(-values[first + u64(c)])
+    tally(tile, tallies, STARVED, starved)
+    tally(tile, tallies, CLIPPED, clipped)

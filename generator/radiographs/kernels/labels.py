@@ -5,7 +5,7 @@ An output that nobody asked for is an array of length 0.
 
 import math
 
-from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32
+from xrayfeed.generator.compute.jit import Record, f32, i32, i64, shared, u32, u64
 from xrayfeed.generator.radiographs.kernels import records
 from xrayfeed.generator.radiographs.kernels.arguments import (
     Finishing,
@@ -15,7 +15,9 @@ from xrayfeed.generator.radiographs.kernels.arguments import (
     Surveying,
 )
 from xrayfeed.generator.radiographs.kernels.exposure import mean_ratio, ratio_variance
+from xrayfeed.generator.radiographs.kernels.optics import gain_at
 from xrayfeed.generator.radiographs.kernels.records import BLUR, NO_INSERT
+from xrayfeed.generator.radiographs.kernels.tiles import Tile, fill, within
 from xrayfeed.generator.radiographs.kernels.windows import THICKNESS, cell_of, holds, next_insert
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.schema.defects import MAX_CLASSES
@@ -56,7 +58,7 @@ def _contrast(
 def _squared_visibility(
     planes: Planes, insert: Record, patches: Array, item: int, row: int
 ) -> float:
-    scenes, beams, taps, depths, per_counts, _, _ = planes
+    scenes, beams, taps, depths, per_counts, means = planes
     scene, (channels, rows, columns) = scenes[item], depths.shape[1:]
     reach, total = scene["reach"][BLUR], f32(0)
     left, right = max(insert["columns"][0] - reach, 0), min(insert["columns"][1] + reach, columns)
@@ -66,7 +68,12 @@ def _squared_visibility(
             place = i32(row), i32(column), i32(rows), i32(columns)
             contrast = _contrast(scene, taps[item], insert, patches, plane, place)
             if contrast:
-                ratio, gain, _ = mean_ratio(planes, item, channel, row, u32(column))
+                ratio = abs(mean_ratio(planes, (item, channel, row, u32(column))))
+                gain = (
+                    gain_at(scene, beams[item, channel], channel, row, column)
+                    if len(means)
+                    else f32(1)
+                )
                 per_count = per_counts[item, channel, row, u32(column)]
                 variance = ratio_variance(beams[item, channel], ratio, per_count)
                 signal = contrast * gain
@@ -75,7 +82,8 @@ def _squared_visibility(
 
 
 @shared
-def survey_row(given: Surveying, item: int, slot: int, row: int) -> None:
+def survey_row(given: Surveying, tile: Tile) -> None:
+    item, slot, row = tile.item, tile.row, u32(tile.first)
     planes, inserts, patches, surveys = given
     scene, insert, noted = planes.scenes[item], inserts[item, slot], surveys[item, slot, row]
     if i32(slot) >= scene["insert_count"] or insert["role"] == records.PACKAGE:
@@ -177,49 +185,63 @@ def _class_of(edges: Array, value: float) -> int:
 
 
 @shared
-def finish_tuple(
-    given: Finishing,
-    _first: int,
-    _second: int,
-    item: int,
-) -> None:
+def _total(tallies: Array, which: int) -> int:
+    total = i64(0)
+    for lane in range(records.TALLY_LANES):
+        total += tallies[which, lane]
+    return max(total, i64(0))
+
+
+@shared
+def finish_tuple(given: Finishing, tile: Tile) -> None:
     """Tuples lie along the grid's last axis, where a GPU has the most threads."""
+    item = u32(tile.first)
     scenes, inserts, drawn_pose, tallies, surveys, lists, scalars, readings = given
     label, defect_fraction, cut_off, starved_fraction, clipped_fraction = scalars
     scene, tally = scenes[item], tallies[item]
     objects, contaminants = _list_defects(scene, inserts[item], surveys, lists, item)
     if len(lists.pose):
         _note_pose(scene, inserts[item], drawn_pose[item], lists.pose[item])
-    per_body = f32(1) / max(f32(tally[records.BODY_VOLUME]), f32(1))
-    region = tally[records.REGION_VOLUME]
+    per_body = f32(1) / max(f32(_total(tally, records.BODY_VOLUME)), f32(1))
+    region = _total(tally, records.REGION_VOLUME)
     if len(label):
         edges, classes = scene["class_edges"], scene["classes"]
         counted = _class_of(edges[0], f32(objects)) * classes[1]
         counted += _class_of(edges[1], f32(contaminants))
         label[item] = counted * classes[2] + _class_of(edges[2], f32(region) * per_body)
     if len(defect_fraction):
-        defect_fraction[item] = f32(region + tally[records.OBJECT_VOLUME]) * per_body
-    cut_off[item] = tally[records.CUT_OFF] != 0
-    starved_fraction[item] = f32(tally[records.STARVED]) / f32(readings)
-    clipped_fraction[item] = f32(tally[records.CLIPPED]) / f32(readings)
+        defect_fraction[item] = f32(region + _total(tally, records.OBJECT_VOLUME)) * per_body
+    cut_off[item] = _total(tally, records.CUT_OFF) != 0
+    starved_fraction[item] = f32(_total(tally, records.STARVED)) / f32(readings)
+    clipped_fraction[item] = f32(_total(tally, records.CLIPPED)) / f32(readings)
 
 
 @shared
-def paint_pixel(given: Painting, item: int, row: int, column: int) -> None:
-    scenes, inserts, patches, mask, thickness_mm, instances = given
-    scene, own, total_mm = scenes[item], inserts[item], f32(0)
+def paint_pixels(given: Painting, tile: Tile) -> None:
+    (scenes, inserts, patches, mask, thickness_mm, instances), item, row = (
+        given,
+        tile.item,
+        tile.row,
+    )
+    scene, own, first, total_mm = scenes[item], inserts[item], u64(tile.first), tile.work
     for rank in range(instances.shape[1] if len(instances) else 0):
-        instances[item, u32(rank), row, column] = 0
-    slot = next_insert(scene, own, row, column, i32(0))
+        for c in range(tile.count):
+            instances[item, u32(rank), row, first + u64(c)] = 0
+    fill(tile, 0, f32(0))
+    slot = next_insert(tile, scene, own, i32(0))
     while slot < scene["insert_count"]:
-        insert = own[u32(slot)]
-        path_mm = patches[item, THICKNESS, cell_of(insert, row, column)]
-        if insert["rank"] != NO_INSERT and path_mm > f32(0):
-            total_mm += path_mm
-            if len(instances):
-                instances[item, u32(insert["rank"]), row, column] = 1
-        slot = next_insert(scene, own, row, column, i32(slot + i32(1)))
+        insert, paths_mm = own[u32(slot)], patches[item, THICKNESS]
+        (low, high), cell = within(tile, insert), i32(cell_of(insert, row, tile.first))
+        if insert["rank"] != NO_INSERT:
+            for c in range(tile.count):
+                total_mm[u64(c)] += paths_mm[u64(cell + c)] if low <= c < high else f32(0)
+            for c in range(low, high if len(instances) else low):
+                is_there = paths_mm[u64(cell + c)] > f32(0)
+                instances[item, u32(insert["rank"]), row, first + u64(c)] = is_there
+        slot = next_insert(tile, scene, own, i32(slot + i32(1)))
     if len(mask):
-        mask[item, 0, row, column] = total_mm > f32(0)
+        for c in range(tile.count):
+            mask[item, 0, row, first + u64(c)] = total_mm[u64(c)] > f32(0)
     if len(thickness_mm):
-        thickness_mm[item, 0, row, column] = total_mm
+        for c in range(tile.count):
+            thickness_mm[item, 0, row, first + u64(c)] = total_mm[u64(c)]

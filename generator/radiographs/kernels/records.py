@@ -2,7 +2,8 @@
 
 Frames: the *body* frame is the model's, in mm from the centre of its grid, before the warp.
 Vectors are (x, y, z), which are axes 2, 1 and 0 of a label volume. A place in the image is in
-pixels from its corner, x along a row and y down a column.
+pixels from its corner, x along a row and y down a column. A *depth* is in mm along the central ray,
+from the axis or the belt. A *sheet* holds an integer for each ray of a window, in one band of rows.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,12 @@ NO_LABEL = 255
 EVEN = 128
 # After a model's own labels come one for each kind of contaminant, and one for the packaging.
 MAX_ADDITIONS = MAX_KINDS + 1
+# A grey field is looked at only in and beside blocks of this many cells that hold a level.
+NEAR_CELLS = 6
 TILES = 64
+# Vertices are placed to this fraction of the distance between two rays.
+SUB_RAY_BITS = 11
+SUB_RAYS = 2**SUB_RAY_BITS
 NO_INSERT = -1
 
 # Each filter has taps across the image, and then taps down it.
@@ -33,8 +39,60 @@ _RAYS = [("start", "f4", (3, 3)), ("step", "f4", (3, 3)), ("origin_pixels", "f4"
 # The first and the end of the pixels in which something can show.
 _WINDOW = [("rows", "i4", 2), ("columns", "i4", 2)]
 
+_BYTES = np.dtype([("address", "u4", 3), ("last", "f4", 3)], align=True)
+# A field's cell is a part's voxel times `per_voxel`, less `origin`.
+_GRID = np.dtype(
+    [
+        ("levels", _BYTES),
+        ("near", _BYTES),
+        ("per_voxel", "f4", 3),
+        ("origin", "f4", 3),
+        ("near_per_cell", "f4", 3),
+    ],
+    align=True,
+)
+# Each level is `share` of `label`, in place of `host_label`. It has a grid for each axis.
+FIELD = np.dtype(
+    [
+        ("grids", _GRID, 3),
+        ("label", "u4"),
+        ("host_label", "u4"),
+        ("share", "f4"),
+        ("is_body", "u4"),
+    ],
+    align=True,
+)
+# Of the triangles, first those between its labels, and then those around its defect.
+MESH = np.dtype(
+    [
+        ("first_vertex", "i4"),
+        ("vertices", "i4"),
+        ("first_triangles", "i4", 2),
+        ("triangles", "i4", 2),
+    ],
+    align=True,
+)
+
 SCENE = np.dtype(
     [
+        ("size", "i4", 2),
+        # Around all parts, with a sheet for each label or, with one energy, one for all.
+        *_WINDOW,
+        ("sheets", "i4"),
+        ("sheets_per_label", "i4"),
+        ("sheet_samples", "i4"),
+        ("band_rows", "i4"),
+        ("summed_samples", "i4"),
+        ("samples", "i4"),
+        ("vertices", "i4"),
+        ("triangles", "i4"),
+        # A sheet counts depths in quanta; those of labels, times `mu_scale` and `path_scale`.
+        ("quanta_per_mm", "f4"),
+        ("path_scale", "f4"),
+        ("per_source_mm", "f4"),
+        ("widening", "f4", 2),
+        # The first and the end of the columns and the rows of rays that are not at the edge.
+        ("inner_rays", "i4", 4),
         ("source_detector_mm", "f4"),
         # From the foot of the source on the detector. Over a belt, rows add nothing to that.
         ("corner_mm", "f4", 2),
@@ -58,7 +116,6 @@ SCENE = np.dtype(
         # region's fraction, exceed.
         ("class_edges", "f4", (3, MAX_CLASSES)),
         ("classes", "i4", 3),
-        ("tally_scale", "f4"),
         ("measures_visibility", "u4"),
         ("min_visibility", "f4"),
         ("reach", "i4", FILTERS),
@@ -78,8 +135,10 @@ SCENE = np.dtype(
 PRODUCT = np.dtype(
     [
         *_RAYS,
-        # They pass the source at t = -source_t, and the detector at 1 - source_t.
-        ("source_t", "f4"),
+        ("per_detector_mm", "f4"),
+        # From the body frame to pixels at a depth of 0 from `origin_pixels`, depth, and pixels.
+        ("to_view", "f4", (3, 3)),
+        ("view_offset", "f4", 3),
         # 1 if rays spread in one direction only, as over a belt or in a slice; otherwise 0.
         ("fan", "f4"),
         # The warp reads the model at p + sum(wave_mm[k] sin(2 pi (wave_per_mm[k] . p + phase[k]))).
@@ -87,16 +146,16 @@ PRODUCT = np.dtype(
         ("wave_per_mm", "f4", (WAVES, 3)),
         ("wave_phase", "f4", WAVES),
         ("warp_stretch", "f4"),
-        ("label_bits", "u4"),
+        ("unwarp_rounds", "i4"),
         ("voxel_mm", "f4", 3),
-        # A level of the texture is this much more of that label.
-        ("texture_label", "u4"),
-        ("texture_share", "f4"),
         # Voronoi seeds, in mm from the corner of the body's volume. The kept ones come first.
-        ("region_host_label", "u4"),
         ("kept_cells", "i4"),
         ("cells", "i4"),
         ("seeds_mm", "f4", (MAX_CELLS, 3)),
+        # The first and the end of the columns, and of the rows, in which a kept cell can show.
+        ("cell_windows", "i2", (MAX_CELLS, 4)),
+        # To cut cells, a bent ray is taken for the straight one through its points at these depths.
+        ("chord_depths_mm", "f4", 2),
     ],
     align=True,
 )
@@ -115,8 +174,17 @@ PART = np.dtype(
         ("warp_reach_voxels", "f4", 3),
         ("size", "f4", 3),
         ("address", "u4", 3),
-        # From a voxel to its level of texture, or 0.
-        ("texture_offset", "u4"),
+        ("from_voxels", "f4", (3, 3)),
+        ("mesh", MESH),
+        # Where its vertices, and its two kinds of triangle, lie among those of the scene.
+        ("first_vertex", "i4"),
+        ("triangle_places", "i4", 3),
+        ("depths_mm", "f4", 2),
+        # How a body's grey fields are sampled.
+        ("grid", "u4"),
+        ("step_mm", "f4"),
+        ("steps", "i4"),
+        ("pieces", "i4"),
         # An object is a defect as a whole; of the body's defect, only the kept cells are.
         ("defect_label", "u4"),
         ("is_whole", "u4"),
@@ -126,7 +194,7 @@ PART = np.dtype(
     align=True,
 )
 
-# An insert's role. The first two are traced as parts; the others cast shadows of their own.
+# An insert's role. The first two are drawn into sheets; the others cast shadows of their own.
 REGION, OBJECT, CONTAMINANT, PACKAGE = range(4)
 
 # A defect or a package: `label` in place of `host_label`. It has a cell for each pixel of its
@@ -146,8 +214,12 @@ INSERT = np.dtype(
         # Left, right, top and bottom of its shadow, from `origin_pixels`.
         ("bounds_pixels", "f4", 4),
         ("rays_per_pixel", "f4"),
-        # Times its path in t, this is its volume as the marcher counts it.
-        ("volume_per_t", "f4"),
+        # The beam's cross-section at its depth, against that at a depth of 0.
+        ("widening", "f4"),
+        # Of an object or a region: its sheet, and the two for each kept cell.
+        ("first_sample", "i4"),
+        ("sheet_samples", "i4"),
+        ("cell_samples", "i4"),
         ("size", "f4", 3),
         ("address", "u4", 3),
         ("hollow_corner", "f4", 3),
@@ -175,7 +247,6 @@ class Drawn(NamedTuple):
 
 
 # Sums over a tuple's pixels. They are integers, so the order of adding cannot matter.
-BODY_VOLUME, REGION_VOLUME, OBJECT_VOLUME, CUT_OFF, STARVED, CLIPPED = range(6)
-TRACED_TALLIES, TALLIES = STARVED, 6
-# One body adds at most this to a pixel's volume, so that a CUDA block's sum fits in 32 bits.
-PIXEL_TALLY_MAX = 2**23
+BODY_VOLUME, REGION_VOLUME, OBJECT_VOLUME, CUT_OFF, STARVED, CLIPPED, TALLIES = range(7)
+# Each is kept in this many parts, so that a GPU's threads seldom add to the same.
+TALLY_LANES = 8

@@ -8,6 +8,7 @@ transmission would gain without the insert.
 from xrayfeed.generator.compute.jit import Record, f32, i32, shared, u32, u64
 from xrayfeed.generator.compute.vectors import Vector, apply, length, load_matrix
 from xrayfeed.generator.radiographs.kernels.records import TILES
+from xrayfeed.generator.radiographs.kernels.tiles import Tile, within
 from xrayfeed.protocol.layout import Array
 
 THICKNESS, FIRST_POINT, POINTS = 0, 1, 3
@@ -41,15 +42,28 @@ def cell_of(insert: Record, row: int, column: int) -> int:
 
 
 @shared
-def next_insert(scene: Record, inserts: Array, row: int, column: int, slot: int) -> int:
-    """The first from `slot` on whose window holds the pixel, or else their count."""
-    shift, count = scene["tile_shift"], scene["insert_count"]
-    near = scene["row_bits"][u32(row) >> shift] & scene["column_bits"][u32(column) >> shift]
+def row_of_samples(window: Record, side: int, top: int, row: int) -> int:
+    """Where column 0 of a row of rays would lie in the window's sheet of the band from `top`."""
+    left, width = window["columns"][0], i32(window["columns"][1] - window["columns"][0])
+    return i32(i32(i32(row - max(window["rows"][0], i32(top)) * side) * width - left) * side)
+
+
+@shared
+def next_insert(tile: Tile, scene: Record, inserts: Array, slot: int) -> int:
+    """The first from `slot` on whose window reaches into the tile, or else their count."""
+    shift, count, columns = scene["tile_shift"], scene["insert_count"], u64(0)
+    for strip in range(
+        i32(tile.first >> shift), i32(i32(tile.first + tile.count - 1) >> shift) + 1
+    ):
+        columns |= scene["column_bits"][u32(strip)]
+    near = scene["row_bits"][u32(tile.row) >> shift] & columns
     while slot < count:
         rest = u64(near >> u64(min(slot, i32(TILES - 1))))
         if not rest:
             break
-        if rest & u64(1) and holds(inserts[u32(slot)], row, column):
-            return i32(slot)
+        if rest & u64(1):
+            low, high = within(tile, inserts[u32(slot)])
+            if low < high:
+                return i32(slot)
         slot = i32(slot + i32(1))
     return i32(count)

@@ -1,4 +1,4 @@
-"""Label volumes in the form that rays march through: one byte a voxel, all in one array."""
+"""Volumes of one byte a voxel, all in one array: labels to place defects by, and grey fields."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from xrayfeed.generator.compute.jit import entry, shared, u64
 from xrayfeed.generator.models.model import MAX_VOXELS
-from xrayfeed.generator.radiographs.kernels.records import EVEN
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
@@ -34,23 +33,22 @@ class Atlas:
         codes <<= label_bits
         codes |= padded
         nz, ny, nx = codes.shape
-        # See `voxel_code`, which has already counted y once and z four times.
-        address = (self._store(codes), 16 * nx - 4, 4 * nx * ny - 16)
-        return np.array((address, (nx, ny, nz), corner_mm - voxel_mm), VOLUME)
+        return np.array((self._store(codes), (nx, ny, nz), corner_mm - voxel_mm), VOLUME)
 
-    def add_texture(self, volume: Array, levels: Array, is_slice: bool) -> int:
-        """Store a volume's int8 levels in the same order, and return how far behind it they lie."""
-        codes = _padded(levels.view(np.uint8) ^ np.uint8(EVEN), EVEN, is_slice)
-        return self._store(codes) - int(volume["address"][0])
+    def add_bytes(self, codes: Array, around: int) -> tuple[tuple[int, ...], Array]:
+        """Store them inside a layer of that value. Return the address, and the last (x, y, z)."""
+        padded = _padded(codes, around, False)
+        return self._store(padded), np.array(codes.shape[::-1]) + 1
 
-    def _store(self, codes: Array) -> int:
+    def _store(self, codes: Array) -> tuple[int, int, int]:
         if self._length + codes.size > MAX_VOXELS * 1.5:
             raise InputError("object.models: together they hold over 3 billion voxels; use fewer")
         nz, ny, nx = codes.shape
         bricks = codes.reshape(nz // _BRICK, _BRICK, ny // _BRICK, _BRICK, nx)
         self._blocks.append(bricks.transpose(0, 2, 4, 1, 3).ravel())
         self._length += codes.size
-        return self._length - codes.size
+        # See `voxel_address`, which has already counted y once and z four times.
+        return self._length - codes.size, 16 * nx - 4, 4 * nx * ny - 16
 
     def voxels(self) -> Array:
         return np.concatenate(self._blocks)

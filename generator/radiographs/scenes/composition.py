@@ -6,32 +6,38 @@ import numpy as np
 
 from xrayfeed.generator.compute import draws
 from xrayfeed.generator.compute.jit import Record, entry, host, u64
-from xrayfeed.generator.compute.matrices import IDENTITY, store
+from xrayfeed.generator.compute.matrices import IDENTITY, store, store_matrix
 from xrayfeed.generator.compute.random_numbers import ANGLE_KEY, CLASS_KEY, SCENE_KEY, random_bits
-from xrayfeed.generator.compute.vectors import load
-from xrayfeed.generator.radiographs.kernels.records import NO_LABEL, Drawn
+from xrayfeed.generator.compute.vectors import load, load_matrix
+from xrayfeed.generator.radiographs.kernels.records import NO_INSERT, NO_LABEL, Drawn
 from xrayfeed.generator.radiographs.scenes.belt import add_packages, lay_out
+from xrayfeed.generator.radiographs.scenes.cell_windows import WORK_ROWS, frame_cells
 from xrayfeed.generator.radiographs.scenes.inserts import add_part, index_inserts
-from xrayfeed.generator.radiographs.scenes.library import Library
+from xrayfeed.generator.radiographs.scenes.library import REGION_BLOCKS, Library
 from xrayfeed.generator.radiographs.scenes.placement import place_objects
 from xrayfeed.generator.radiographs.scenes.pose import draw_turntable, draw_warp, set_part
 from xrayfeed.generator.radiographs.scenes.removal import Workspace, remove_regions
+from xrayfeed.generator.radiographs.scenes.sheets import lay_out_sheets
 from xrayfeed.generator.radiographs.scenes.views import Rig, aim, draw_rig, view_of
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.schema.defects import MAX_OBJECTS
 from xrayfeed.protocol.splits import TEST_START, VALIDATION_START
 
 _TRIES = 8
+# From the body frame to the view's, as in a POSE; and the detector's corner, as in a Rig.
+VIEW = np.dtype([("matrix", "f8", (3, 3)), ("shift_mm", "f8", 3), ("corner_mm", "f8", 2)])
 
 
 class Scratch(NamedTuple):
     stream: Array
     spheres_mm: Array
     regions: Workspace
+    blocks: Array
 
     @classmethod
     def new(cls) -> Self:
-        return cls(np.empty(2, np.uint64), np.empty((MAX_OBJECTS, 4)), Workspace.new())
+        blocks = np.empty((WORK_ROWS, REGION_BLOCKS), np.float32)
+        return cls(np.empty(2, np.uint64), np.empty((MAX_OBJECTS, 4)), Workspace.new(), blocks)
 
 
 @entry
@@ -43,9 +49,13 @@ def draw_scenes(
     drawn: Drawn,
     layouts: Array,
     work: Scratch,
+    views: Array,
     on_belt: bool | None,
 ) -> None:
-    """With `on_belt` as None, the belt's code is not even compiled."""
+    """With `on_belt` as None, the belt's code is not even compiled.
+
+    `views` is empty, or has a VIEW for each scene, which replaces what was drawn.
+    """
     stream, first = work.stream, plans[0]
     for item in range(len(layouts)):
         index, scene, layout = start + item, drawn.scenes[item], layouts[item]
@@ -78,12 +88,32 @@ def draw_scenes(
             draws.restart(stream, seed, SCENE_KEY, volume)
             stream[1] = began
             draw_turntable(stream, plan, poses[0], turn_share)
+        if len(views):
+            view = views[item]
+            store_matrix(poses[0]["matrix"], load_matrix(view["matrix"]))
+            store(poses[0]["shift_mm"], load(view["shift_mm"]))
+            rig = Rig(
+                rig[0],
+                rig[1],
+                view["corner_mm"][0],
+                view["corner_mm"][1],
+                rig[4],
+                rig[5],
+                rig[6],
+                rig[7],
+                rig[8],
+            )
         if on_belt is not None:
             add_packages(stream, plan, rig, poses, scene, inserts)
         _set_bodies(plan, body, rig, scene, products, parts, layout)
         for part in parts[: scene["part_count"]]:
-            view, product = view_of(rig, poses[part["product"]]), products[part["product"]]
-            add_part(view, plan, body, product, part, scene, inserts)
+            product = products[part["product"]]
+            add_part(
+                view_of(rig, poses[part["product"]]), plan, body, product, part, scene, inserts
+            )
+            if not part["is_whole"] and part["insert"] != NO_INSERT:
+                frame_cells(body, scene, product, inserts[part["insert"]], work.blocks)
+        lay_out_sheets(scene, products, parts[: scene["part_count"]], inserts)
         index_inserts(scene, inserts)
 
 
@@ -125,7 +155,9 @@ def _draw_defects(
     layout["fraction_met"] = True
     for number in range(scene["product_count"]):
         view, product = view_of(rig, layout["poses"][number]), products[number]
-        draw_warp(stream, plan, product, body["is_slice"])
+        draw_warp(
+            stream, plan, product, body["is_slice"], rig.column_mm * rig.source_mm / rig.detector_mm
+        )
         if not number:
             layout["objects"], layout["objects_fit"] = place_objects(
                 stream, plan, library, body, view, product, room, work.spheres_mm, by_objects
@@ -152,24 +184,20 @@ def _set_bodies(
     scene["source_detector_mm"] = rig.detector_mm
     scene["corner_mm"][0], scene["corner_mm"][1] = rig.corner_u_mm, rig.corner_v_mm * rig.cone
     scene["per_pixel_mm"][0], scene["per_pixel_mm"][1] = rig.column_mm, rig.row_mm * rig.cone
-    scene["part_count"], scene["tally_scale"] = scene["product_count"] + layout["objects"], 1e30
+    scene["part_count"] = scene["product_count"] + layout["objects"]
+    scene["per_source_mm"] = 1 / rig.source_mm
     layout["nearest_mm"], layout["farthest_mm"] = 1e30, -1e30
     for number in range(scene["product_count"]):
         pose, product = layout["poses"][number], products[number]
-        nearest_mm, farthest_mm, scale = aim(view_of(rig, pose), plan, body, product)
+        nearest_mm, farthest_mm = aim(view_of(rig, pose), plan, body, product)
         if plan["has_belt"]:
             # The corners of a turned body's box go through the belt, and so perhaps the detector.
             middle_mm, half_mm = rig.source_mm + pose["middle_mm"][1], pose["half_mm"][1]
             nearest_mm, farthest_mm = middle_mm - half_mm, middle_mm + half_mm
         layout["nearest_mm"] = min(layout["nearest_mm"], nearest_mm)
         layout["farthest_mm"] = max(layout["farthest_mm"], farthest_mm)
-        scene["tally_scale"] = min(scene["tally_scale"], scale)
         store(product["voxel_mm"], load(body["voxel_mm"]))
-        product["label_bits"] = body["label_bits"]
-        product["texture_label"] = body["texture_label"]
-        product["texture_share"] = body["texture_share"]
-        product["region_host_label"] = body["region_host_label"]
         part = parts[layout["objects"] + number if number else 0]
         set_part(part, product, body, body["volume"], IDENTITY, (0.0, 0.0, 0.0))
         part["product"], part["is_whole"] = number, False
-        part["defect_label"], part["texture_offset"] = body["region_label"], body["texture_offset"]
+        part["defect_label"], part["mesh"] = body["region_label"], body["mesh"]

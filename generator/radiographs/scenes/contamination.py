@@ -196,7 +196,7 @@ def _add(
 
     depth_t = centre_mm[1] / rig.detector_mm
     row_t = depth_t if rig.cone else 1.0
-    insert["volume_per_t"] = depth_t * row_t
+    insert["widening"] = (centre_mm[1] / rig.source_mm) ** (1 + rig.cone)
     # The box's shadow is made of the three parallelograms that its edges span.
     a, b, c = transposed(composed(to_view, diagonal(times(half, 2.0))))
     area_mm2 = abs(a[0] * b[2] - a[2] * b[0]) + abs(b[0] * c[2] - b[2] * c[0])

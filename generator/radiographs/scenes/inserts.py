@@ -3,7 +3,14 @@
 import math
 
 from xrayfeed.generator.compute.jit import Record, host, u64
-from xrayfeed.generator.compute.matrices import IDENTITY, composed, determinant, inverted, store
+from xrayfeed.generator.compute.matrices import (
+    IDENTITY,
+    box_reach,
+    composed,
+    determinant,
+    inverted,
+    store,
+)
 from xrayfeed.generator.compute.vectors import (
     Matrix,
     Vector,
@@ -23,6 +30,7 @@ from xrayfeed.generator.radiographs.kernels.records import (
     TILES,
 )
 from xrayfeed.generator.radiographs.scenes.pose import unwarped
+from xrayfeed.generator.radiographs.scenes.sheets import plan_steps
 from xrayfeed.generator.radiographs.scenes.views import (
     Rig,
     View,
@@ -38,7 +46,7 @@ from xrayfeed.protocol.layout import Array
 def add_insert(scene: Record, inserts: Array, role: int, label: int, host_label: int) -> Record:
     insert = inserts[scene["insert_count"]]
     insert["role"], insert["label"], insert["host_label"] = role, label, host_label
-    insert["kind"] = insert["size_mm"] = insert["volume_per_t"] = 0
+    insert["kind"] = insert["size_mm"] = insert["widening"] = 0
     scene["insert_count"] += 1
     return insert
 
@@ -72,6 +80,12 @@ def add_part(
     middle_mm = add(view.offset_mm, apply(to_view, subtract(half, load(part["origin_voxels"]))))
     reach = add(half, load(part["warp_reach_voxels"]))
     set_window(part, view.rig, bounds_of(view.rig, to_view, middle_mm, reach))
+    depth_mm, reach_mm = middle_mm[1] - view.rig.source_mm, box_reach(to_view, reach)[1]
+    part["depths_mm"][0], part["depths_mm"][1] = depth_mm - reach_mm, depth_mm + reach_mm
+    if not part["is_whole"]:
+        rise = middle_mm[2] / middle_mm[1] * view.rig.cone * (1 - body["is_slice"])
+        ray = apply(inverted(view.matrix), (middle_mm[0] / middle_mm[1], 1.0, rise))
+        plan_steps(body, product, part, ray)
     part["insert"] = NO_INSERT if part["defect_label"] == NO_LABEL else scene["insert_count"]
     if part["insert"] == NO_INSERT:
         return

@@ -17,7 +17,7 @@ from xrayfeed.protocol.recipes.schema.values import Span
 HOST_POINTS = 1024
 _MIN_PIECE_VOXELS = 27
 _PROBES_ALONG_A_MODEL = 8
-# Along a longer piece, float32 would lose the marcher's margin.
+# Along a longer piece, float32 would lose the margin of `rigid_chord`.
 _MAX_MODEL_SIDE = 640
 
 KIND = np.dtype(

@@ -11,14 +11,22 @@ from xrayfeed.generator.models.model import (
     MAX_MATERIALS,
     ObjectModel,
     Texture,
-    bounding_box,
 )
 from xrayfeed.generator.physics.materials import resolve
-from xrayfeed.generator.radiographs.kernels.records import NO_LABEL
-from xrayfeed.generator.radiographs.scenes import resting
+from xrayfeed.generator.radiographs.kernels.records import FIELD, MESH, NO_LABEL
+from xrayfeed.generator.radiographs.scenes import grey, resting
 from xrayfeed.generator.radiographs.scenes.atlas import VOLUME, Atlas
 from xrayfeed.generator.radiographs.scenes.kinds import make_hosts, make_kinds
-from xrayfeed.generator.radiographs.scenes.shapes import Shapes, low_corner, pieces, spread_points
+from xrayfeed.generator.radiographs.scenes.meshing import Detail, Meshes
+from xrayfeed.generator.radiographs.scenes.shapes import (
+    Shapes,
+    covering_blocks,
+    low_corner,
+    pieces,
+    spread_points,
+)
+from xrayfeed.generator.surfaces.faces import face_counts
+from xrayfeed.generator.surfaces.surface import Surface
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 from xrayfeed.protocol.recipes.schema.defects import ForeignObjects
@@ -27,6 +35,7 @@ from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
 # Region removal aims at its fraction by counting these points; the label comes from the rays.
 REGION_POINTS = 2048
 BODY_POINTS = 512
+REGION_BLOCKS = 1024
 # A defect leaves a halo in the texture, which would stay behind when the defect goes.
 _HALO_VOXELS = 2
 
@@ -40,9 +49,11 @@ BODY = np.dtype(
         # With spectra, attenuation comes from the entry of object.materials, and mu_per_mm is 1.
         ("mu_per_mm", "f8", (MAX_MATERIALS + 1, 2)),
         ("substances", "i8", MAX_MATERIALS),
-        ("texture_offset", "u4"),
-        ("texture_label", "u4"),
-        ("texture_share", "f8"),
+        ("mesh", MESH),
+        # Twice the volume of a label over its area, at the least.
+        ("thinnest_mm", "f8"),
+        # Of its grey fields, along the beam.
+        ("cell_voxels", "f8", 3),
         ("is_slice", "?"),
         ("hardening", "f8", (MAX_HARDENING_NODES, 2)),
         ("object_label", "u4"),
@@ -54,6 +65,9 @@ BODY = np.dtype(
         ("region_fraction", "f8"),
         ("region_points_mm", "f4", (3, REGION_POINTS)),
         ("body_points_mm", "f4", (3, BODY_POINTS)),
+        # The middles of blocks that hold all of the region, and how far each reaches from there.
+        ("region_blocks_mm", "f4", (3, REGION_BLOCKS)),
+        ("block_reach_mm", "f8"),
         ("hull_mm", "f8", (resting.HULL_POINTS, 3)),
         ("rest_normals", "f8", (resting.RESTS, 3)),
         ("rest_chances", "f8", resting.RESTS),
@@ -70,6 +84,10 @@ class Library(NamedTuple):
     kinds: Array
     # (body, kind)
     hosts: Array
+    vertices: Array
+    triangles: Array
+    # (body, FIELD)
+    fields: Array
 
 
 def build_library(recipe: RadiographRecipe, models: Iterable[ObjectModel]) -> Library:
@@ -78,18 +96,23 @@ def build_library(recipe: RadiographRecipe, models: Iterable[ObjectModel]) -> Li
     bodies = np.zeros(len(recipe.object.models), BODY)
     hosts = np.array([builder.add_body(body, next(rest)) for body in bodies])
     kinds = make_kinds(recipe, rest, builder.shapes)
-    return Library(builder.atlas.voxels(), bodies, *builder.shapes.arrays(), kinds, hosts)
+    fields = np.zeros((len(bodies), max(map(len, builder.fields))), FIELD)
+    for row, own in zip(fields, builder.fields, strict=True):
+        row[: len(own)] = own
+    shapes, meshes = builder.shapes.arrays(), builder.meshes.arrays()
+    return Library(builder.atlas.voxels(), bodies, *shapes, kinds, hosts, *meshes, fields)
 
 
 class _Builder:
     def __init__(self, recipe: RadiographRecipe) -> None:
         self._recipe = recipe
         self.atlas = Atlas()
-        self.shapes = Shapes(self.atlas)
+        self.shapes, self.meshes, self._detail = Shapes(self.atlas), Meshes(), Detail.of(recipe)
+        self.fields: list[list[Array]] = []
 
     def add_body(self, body: np.void, model: ObjectModel) -> Array:
         """Fill in the BODY, and return its HOSTs."""
-        box = bounding_box(model.labels)
+        box = model.box(self._recipe.object.texture)
         labels = model.labels[box].copy()
         voxel_mm = np.array(model.voxel_mm[::-1])
         corner_mm = (low_corner(box) - np.array(model.labels.shape[::-1]) / 2) * voxel_mm
@@ -125,16 +148,57 @@ class _Builder:
             body["region_fraction"] = np.count_nonzero(region) / np.count_nonzero(labels)
             for name, mask in (("region_points_mm", region), ("body_points_mm", labels)):
                 body[name] = (corner_mm + spread_points(mask, body[name].shape[1]) * voxel_mm).T
+            middles, sides = covering_blocks(region, voxel_mm, REGION_BLOCKS)
+            body["region_blocks_mm"] = (corner_mm + middles * voxel_mm).T
+            body["block_reach_mm"] = np.linalg.norm(sides * voxel_mm) / 2 + self._detail.pixel_mm
 
         bits = int(body["label_bits"])
         body["volume"] = self.atlas.add(labels, bits, voxel_mm, corner_mm, is_slice)
-        if model.texture and self._recipe.object.texture:
-            self._add_texture(body, model, box, model.texture)
         if self._recipe.belt:
             body["hull_mm"] = corner_mm + resting.hull_points(labels) * voxel_mm
             centre_mm = corner_mm + resting.centre_of_volume(labels) * voxel_mm
             body["rest_normals"], body["rest_chances"] = resting.rests(body["hull_mm"], centre_mm)
-        return make_hosts(self._recipe, model, labels, body)
+        hosts = make_hosts(self._recipe, model, labels, body)
+        self._add_matter(body, model, box, labels)
+        return hosts
+
+    def _add_matter(
+        self, body: np.void, model: ObjectModel, box: tuple[slice, ...], labels: Array
+    ) -> None:
+        """What rays cross: its surfaces, and its grey fields. It changes `labels`."""
+        voxel_mm, faces = body["voxel_mm"], face_counts(labels)
+        volumes = np.array([np.count_nonzero(labels == n) for n in range(len(faces))])
+        cells = grey.cell_voxels(labels.shape, voxel_mm, self._detail.pixel_mm)
+        body["cell_voxels"] = cells[1]
+        self.fields.append(fields := [])
+        if model.texture and self._recipe.object.texture:
+            fields.append(self._texture_field(body, model, box, model.texture, cells))
+        shown = np.arange(1 + MAX_MATERIALS)
+        if body["object_label"]:
+            shown[body["object_label"]] = body["object_host_label"]
+        if model.surface:
+            vertices, triangles = model.surface
+            sides = shown[triangles[:, 3:]]
+            surface = Surface(
+                vertices - low_corner(box), np.hstack([triangles[:, :3], sides], dtype=np.int32)
+            )
+        else:
+            is_drawn = body["is_slice"] or self._recipe.region_removal
+            for mask, label, host in () if is_drawn else grey.fine_labels(labels, faces, volumes):
+                fields.append(
+                    field := grey.add_field(self.atlas, mask * np.int8(grey.FULL), *cells)
+                )
+                field["label"], field["host_label"] = label, host
+                field["share"], field["is_body"] = 1 / grey.FULL, not host
+            surface = self._detail.surface(
+                labels, int(faces.sum()), voxel_mm, bool(body["is_slice"])
+            )
+        if body["region_label"] != NO_LABEL:
+            shown[body["region_label"]] = body["region_host_label"]
+        body["mesh"] = self.meshes.add(surface, self._detail, voxel_mm, body["region_label"], shown)
+        areas = (faces.sum(axis=0) + faces.sum(axis=1))[1:]
+        thickness = 2 * volumes[1:][areas > 0] / areas[areas > 0]
+        body["thinnest_mm"] = thickness.min(initial=1e30) * voxel_mm.min()
 
     def _add_attenuation(self, body: np.void, model: ObjectModel) -> None:
         given, spans = self._recipe.object, body["mu_per_mm"][1 : 1 + len(model.materials)]
@@ -154,20 +218,30 @@ class _Builder:
                 "[[spectra]]"
             )
 
-    def _add_texture(
-        self, body: np.void, model: ObjectModel, box: tuple[slice, ...], texture: Texture
-    ) -> None:
+    def _texture_field(
+        self,
+        body: np.void,
+        model: ObjectModel,
+        box: tuple[slice, ...],
+        texture: Texture,
+        cells: tuple[Array, Array],
+    ) -> Array:
         """It counts as more or less of the material that absorbs the most in all."""
-        from scipy import ndimage
-
         labels, levels = model.labels[box], texture.levels[box]
         defects = (labels == body["region_label"]) | (labels == (body["object_label"] or NO_LABEL))
-        levels = np.where(ndimage.maximum_filter(defects, 1 + 2 * _HALO_VOXELS), np.int8(0), levels)
+        if defects.any():
+            levels = np.where(grey.grown(defects, _HALO_VOXELS), np.int8(0), levels)
         mu_per_mm = np.array([material.mu_per_mm for material in model.materials])
-        main = int((mu_per_mm * model.volumes_mm3()).argmax())
-        body["texture_label"] = 1 + main
-        body["texture_share"] = texture.step_per_mm / (mu_per_mm[main] or math.inf)
-        body["texture_offset"] = self.atlas.add_texture(body["volume"], levels, body["is_slice"])
+        volumes = [np.count_nonzero(labels == 1 + n) for n in range(len(mu_per_mm))]
+        main, field = (
+            int((mu_per_mm * volumes).argmax()),
+            grey.add_field(self.atlas, levels, *cells),
+        )
+        field["label"], field["share"] = (
+            1 + main,
+            texture.step_per_mm / (mu_per_mm[main] or math.inf),
+        )
+        return field
 
     def _add_shapes(self, body: np.void, objects: ForeignObjects, found: Array) -> None:
         if not found.any():
@@ -190,6 +264,11 @@ class _Builder:
             sides = np.minimum(sides, mask.shape[::-1])
             labels, bits = mask * np.uint8(body["object_label"]), int(body["label_bits"])
             shape = self.shapes.add(labels, bits, voxel_mm, sides, body["is_slice"])
+            detail = self._detail.of_objects(max(high for _, high in objects.scale.values()))
+            surface = detail.surface(
+                labels, int(face_counts(labels).sum()), voxel_mm, bool(body["is_slice"])
+            )
+            shape["mesh"] = self.meshes.add(surface, detail, voxel_mm, body["object_label"])
             middle = corner + np.array(mask.shape[::-1]) / 2
             shape["centre_mm"] = body["box_mm"][0] + middle * voxel_mm
 

@@ -19,7 +19,7 @@ from xrayfeed.generator.compute.vectors import (
     load_row,
     subtract,
 )
-from xrayfeed.generator.radiographs.kernels.march import voxel_code
+from xrayfeed.generator.radiographs.kernels.chords import voxel_code
 from xrayfeed.generator.radiographs.scenes.library import Library
 from xrayfeed.generator.radiographs.scenes.plan import ANYWHERE, SCANNED
 from xrayfeed.generator.radiographs.scenes.pose import set_part, unwarped
@@ -81,7 +81,7 @@ def _set_object(
     part: Record, product: Record, body: Record, shape: Record, matrix: Matrix, centre_mm: Vector
 ) -> None:
     set_part(part, product, body, shape["volume"], matrix, centre_mm)
-    part["product"], part["is_whole"], part["texture_offset"] = 0, True, 0
+    part["product"], part["is_whole"], part["mesh"] = 0, True, shape["mesh"]
     part["defect_label"] = body["object_label"]
     part["volume_mm3"] = shape["volume_mm3"] * determinant(matrix)
 

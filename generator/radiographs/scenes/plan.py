@@ -29,6 +29,9 @@ _SCANNER_SPANS = (
     "column_offset_mm",
 )
 _RAY_SPACING_PER_OBJECT = 0.7
+_FEWEST_RAYS = 192
+# In one band of rows, if all sheets covered it.
+_MOST_SAMPLES = 2**26
 ANYWHERE, NEAR_SCANNED, SCANNED = range(3)
 # 0 stands for no package.
 TRAY, BOX, CAN = range(1, 4)
@@ -144,6 +147,8 @@ def blank_scene(recipe: RadiographRecipe, plan: np.void, library: Library) -> Ar
     """A scene holding what is the same for every tuple."""
     scene = np.zeros(1, SCENE)
     scene["rays_per_side"] = recipe.scanner.rays_per_side or _rays_per_side(recipe, library)
+    scene["size"], scene["sheets_per_label"] = recipe.image_size, bool(recipe.spectra)
+    scene["band_rows"] = _band_rows(recipe, plan, library, int(scene["rays_per_side"][0]))
     scene["tile_shift"] = ((max(recipe.image_size) - 1) // TILES).bit_length()
     scene["additions"], scene["layers"] = len(recipe.additions), 1 + bool(recipe.detector.back)
     scene["measures_visibility"] = recipe.measures_visibility
@@ -159,12 +164,24 @@ def blank_scene(recipe: RadiographRecipe, plan: np.void, library: Library) -> Ar
     return scene
 
 
+def _band_rows(recipe: RadiographRecipe, plan: np.void, library: Library, side: int) -> int:
+    sheets = library.bodies["materials"].max() + plan["counts"].max()
+    sheets += recipe.most_products * (1 + 2 * plan["cells"].max()) * bool(recipe.region_removal)
+    rows, columns = recipe.image_size
+    return int(np.clip(_MOST_SAMPLES // (int(sheets) * columns * side**2), 1, rows))
+
+
 def _rays_per_side(recipe: RadiographRecipe, library: Library) -> int:
-    """Enough that neither a voxel nor the smallest foreign object can fall between rays."""
+    """Enough that neither a thin label nor the smallest foreign object can fall between rays."""
     scanner, scale = recipe.scanner, _per_axis(recipe.deformation.scale)
     pixel_mm = scanner.pixel_mm * scanner.source_object_mm[1] / scanner.source_detector_mm[0]
     pixel_mm = max(pixel_mm, recipe.belt.line_mm[1]) if recipe.belt else pixel_mm
-    side = round(pixel_mm / (scale.mean(axis=1).min() * library.bodies["voxel_mm"].min()))
+    in_model_mm, bodies = pixel_mm / scale.mean(axis=1).min(), library.bodies
+    # Two smooth an outline, which is most of a small image.
+    wanted = max(
+        2, _FEWEST_RAYS / max(recipe.image_size), in_model_mm / bodies["thinnest_mm"].min()
+    )
+    side = min(np.ceil(wanted), round(in_model_mm / bodies["voxel_mm"].min()))
     if objects := recipe.foreign_objects:
         least_scale = scale.min() * _per_axis(objects.scale).min()
         scanned = library.shapes[: library.bodies["shapes"].sum()]

@@ -32,6 +32,8 @@ from xrayfeed.protocol.recipes.schema.line import MAX_PRODUCTS
 
 # How far a ray's straight pieces may stray from its warped path, in voxels, at the very worst.
 _BEND_TOLERANCE_VOXELS = 0.25
+# How near a vertex is brought to the place that shows it.
+_UNWARPED_PIXELS = 0.03
 
 POSE = np.dtype(
     [
@@ -94,7 +96,9 @@ def draw_turntable(stream: Array, plan: Record, pose: Record, turn_share: float)
 
 
 @host
-def draw_warp(stream: Array, plan: Record, product: Record, in_plane: bool) -> None:
+def draw_warp(
+    stream: Array, plan: Record, product: Record, in_plane: bool, pixel_mm: float
+) -> None:
     amplitude_mm = draws.within(stream, plan["elastic_mm"]) / WAVES
     product["warp_stretch"] = 1
     for wave in range(WAVES):
@@ -106,6 +110,14 @@ def draw_warp(stream: Array, plan: Record, product: Record, in_plane: bool) -> N
         )
         product["wave_phase"][wave] = draws.unit(stream)
         product["warp_stretch"] += math.tau * amplitude_mm / wavelength_mm
+    # Each round leaves about two thirds of the steepest slope, of what was still to go.
+    left, slope = (
+        WAVES * amplitude_mm / (_UNWARPED_PIXELS * pixel_mm),
+        (product["warp_stretch"] - 1) / 1.5,
+    )
+    product["unwarp_rounds"] = (
+        math.ceil(math.log(left) / -math.log(slope)) if left > 1 else left > 0
+    )
 
 
 @host
@@ -138,6 +150,7 @@ def set_part(
         voxel_mm = body["voxel_mm"][axis]
         row = times(inverse[axis], 1 / voxel_mm)
         store(part["to_voxels"][axis], row)
+        store(part["from_voxels"][:, axis], times(transposed(matrix)[axis], voxel_mm))
         part["origin_voxels"][axis] = -dot(row, centre_mm) - volume["corner_mm"][axis] / voxel_mm
         part["size"][axis], part["address"][axis] = volume["size"][axis], volume["address"][axis]
         reach = 0.0

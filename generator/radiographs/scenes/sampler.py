@@ -10,8 +10,9 @@ from xrayfeed.generator.physics.beams import SingleEnergy, Spectral
 from xrayfeed.generator.physics.blur import blur_weights
 from xrayfeed.generator.physics.materials import resolve
 from xrayfeed.generator.radiographs.kernels import records
+from xrayfeed.generator.radiographs.kernels.arguments import Constants
 from xrayfeed.generator.radiographs.kernels.records import MAX_REACH, NOISE_BLUR, Drawn
-from xrayfeed.generator.radiographs.scenes.composition import Scratch, draw_scenes
+from xrayfeed.generator.radiographs.scenes.composition import VIEW, Scratch, draw_scenes
 from xrayfeed.generator.radiographs.scenes.contamination import Work, contaminate
 from xrayfeed.generator.radiographs.scenes.library import build_library
 from xrayfeed.generator.radiographs.scenes.plan import blank_scene, make_plans
@@ -24,6 +25,7 @@ from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
 
 # Cells are counted in 32 bits.
 _MAX_CELLS = 2**28
+_AS_DRAWN = np.empty(0, VIEW)
 
 
 class Sampler:
@@ -42,11 +44,12 @@ class Sampler:
         drawn, layouts = self._draw(tried, 0, 0, TRIAL_SCENES * count)
         check_trial(recipe, self.library.bodies, drawn, layouts)
         self._beams, substances = self._make_beams()
-        # (model, node, label - 1)
-        self.mu_per_mm = self._beams.tables(substances)
+        made, tables = self.library, self._beams.tables(substances)
+        self.constants = Constants(made.voxels, tables, made.vertices, made.triangles, made.fields)
 
-    def sample(self, seed: int, start: int, count: int) -> Drawn:
-        drawn, layouts = self._draw(self._plans, seed, start, count)
+    def sample(self, seed: int, start: int, count: int, views: Array = _AS_DRAWN) -> Drawn:
+        """`views` has a VIEW for each tuple, if they are not to be drawn."""
+        drawn, layouts = self._draw(self._plans, seed, start, count, views)
         if isinstance(self._beams, SingleEnergy):
             drawn = drawn._replace(beams=self._beams.sample(seed, start, drawn.scenes["model"]))
         else:
@@ -91,7 +94,9 @@ class Sampler:
         drift = recipe.realism.voltage_drift if recipe.realism else (0, 0)
         return Spectral(recipe, [resolve(each) for each in substances], longest_mm, drift), labels
 
-    def _draw(self, plans: Array, seed: int, start: int, count: int) -> tuple[Drawn, Array]:
+    def _draw(
+        self, plans: Array, seed: int, start: int, count: int, views: Array = _AS_DRAWN
+    ) -> tuple[Drawn, Array]:
         recipe, products = self._recipe, self._recipe.most_products
         packages = products * bool(recipe.belt and recipe.belt.packaging)
         drawn = Drawn(
@@ -105,7 +110,7 @@ class Sampler:
         )
         layouts, scratch, plan = np.zeros(count, LAYOUT), Scratch.new(), self._plans[0]
         which = u64(seed), start, drawn, layouts
-        draw_scenes(plans, self.library, *which, scratch, True if recipe.belt else None)
+        draw_scenes(plans, self.library, *which, scratch, views, True if recipe.belt else None)
         if recipe.contaminants:
             contaminate(plan, self.library, *which, Work.new())
         if recipe.realism:

@@ -1,9 +1,13 @@
 """Small volumes that scenes put into a body: foreign objects, and contaminants."""
 
+import itertools
+
 import numpy as np
 
 from xrayfeed.generator.models.model import bounding_box
+from xrayfeed.generator.radiographs.kernels.records import MESH
 from xrayfeed.generator.radiographs.scenes.atlas import VOLUME, Atlas
+from xrayfeed.generator.radiographs.scenes.grey import block_sums
 from xrayfeed.protocol.layout import Array
 
 _MAX_PIECES = 256
@@ -13,6 +17,7 @@ SHAPE = np.dtype(
     [
         ("volume", VOLUME),
         ("voxel_mm", "f8", 3),
+        ("mesh", MESH),
         ("volume_mm3", "f8"),
         ("first_probe", "i8"),
         ("probes", "i8"),
@@ -95,3 +100,15 @@ def spread_points(mask: Array, count: int) -> Array:
         y, x = np.divmod(places, mask.shape[2])
         points[z == k] = np.column_stack([x, y, np.full(len(x), k)])
     return points + 0.5
+
+
+def covering_blocks(mask: Array, voxel_mm: Array, count: int) -> tuple[Array, Array]:
+    """The middles of that many small blocks that hold all of a mask, and their sides; in voxels."""
+    sides = np.ones(3, int)
+    while np.count_nonzero(mask) > 16 * count:
+        doubled = 1 + (sides * voxel_mm < 1.5 * (sides * voxel_mm).min())
+        mask, sides = block_sums(mask, doubled, bool), sides * doubled
+    for factor in itertools.count(1):
+        if len(found := np.argwhere(block_sums(mask, np.full(3, factor), bool))) <= count:
+            break
+    return np.resize((found[:, ::-1] + 0.5) * sides * factor, (count, 3)), sides * factor

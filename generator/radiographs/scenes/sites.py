@@ -19,7 +19,7 @@ from xrayfeed.generator.compute.vectors import (
     load_row,
     times,
 )
-from xrayfeed.generator.radiographs.kernels.march import voxel_code
+from xrayfeed.generator.radiographs.kernels.chords import voxel_code
 from xrayfeed.generator.radiographs.scenes.placement import clearance
 from xrayfeed.generator.radiographs.scenes.pose import warped
 from xrayfeed.protocol.layout import Array

@@ -17,7 +17,7 @@ def check_trial(recipe: RadiographRecipe, bodies: Array, drawn: Drawn, layouts: 
     beyond_mm = layouts["farthest_mm"] - detector_mm
     for side, inside_mm in (("source", -layouts["nearest_mm"]), ("detector", beyond_mm)):
         if inside_mm[worst := inside_mm.argmax()] > 0:
-            source_mm = drawn.products["source_t"][worst, 0] * detector_mm[worst]
+            source_mm = layouts["rig"][worst, 0]
             size_mm = np.ptp(bodies["box_mm"][drawn.scenes["model"][worst]], axis=0).max()
             raise InputError(
                 f"the {side} lies {inside_mm.max():.3g} mm inside the deformed object's box at "

@@ -11,6 +11,7 @@ from xrayfeed.generator.compute.jit import Record, host, shared
 from xrayfeed.generator.compute.matrices import (
     box_reach,
     composed,
+    diagonal,
     inverted,
     store,
     store_matrix,
@@ -22,14 +23,12 @@ from xrayfeed.generator.compute.vectors import (
     add,
     apply,
     dot,
-    length,
     load,
     load_matrix,
     load_row,
     subtract,
     times,
 )
-from xrayfeed.generator.radiographs.kernels.records import PIXEL_TALLY_MAX
 from xrayfeed.protocol.layout import Array
 
 Bounds = tuple[float, float, float, float]
@@ -154,22 +153,27 @@ def set_rays(rays: Record, rig: Rig, point_mm: Vector, to_own: Matrix, own_point
 
 
 @host
-def aim(view: View, plan: Record, body: Record, product: Record) -> tuple[float, float, float]:
-    """Set a product's rays. Return how near and how far its box lies, and its tally's scale."""
+def aim(view: View, plan: Record, body: Record, product: Record) -> tuple[float, float]:
+    """Set a product's rays, and its way into the view. Return how near and far its box lies."""
     rig, to_body = view.rig, inverted(view.matrix)
     origin_mm = 0.0, rig.source_mm, 0.0
     set_rays(product, rig, origin_mm, to_body, apply(to_body, subtract(origin_mm, view.offset_mm)))
+    per_column = rig.detector_mm / (rig.source_mm * rig.column_mm)
+    per_row = rig.detector_mm / (_row_depth_mm(rig, rig.source_mm) * rig.row_mm)
+    x_mm, depth_mm, z_mm = subtract(view.offset_mm, origin_mm)
+    store_matrix(product["to_view"], composed(diagonal((per_column, 1.0, per_row)), view.matrix))
+    store(product["view_offset"], (x_mm * per_column, depth_mm, z_mm * per_row))
     if body["is_slice"]:
+        # Its walls are stretched over the whole row.
+        store(product["to_view"][2], (0.0, 0.0, 4 / body["voxel_mm"][2]))
+        product["view_offset"][2] = 0.5 - product["origin_pixels"][1]
         store(product["start"][:, 1], (0.0, 0.0, 0.0))
         store(product["step"][:, 1], (0.0, 0.0, 0.0))
-    product["source_t"] = rig.source_mm / rig.detector_mm
+    product["per_detector_mm"] = 1 / rig.detector_mm
     product["fan"] = body["is_slice"] or plan["has_belt"]
 
     low_mm, high_mm = load_row(body["box_mm"], 0), load_row(body["box_mm"], 1)
     half_mm = times(subtract(high_mm, low_mm), 0.5)
     middle_mm = dot(view.matrix[1], add(low_mm, half_mm)) + view.offset_mm[1]
     reach_mm = box_reach(view.matrix, half_mm)[1]
-    warped_mm = reach_mm + plan["elastic_mm"][1] * length(view.matrix[1])
-    farthest_t = (abs(middle_mm) + warped_mm) / rig.detector_mm
-    most_volume = 2 * warped_mm / rig.detector_mm * farthest_t * max(farthest_t, product["fan"])
-    return middle_mm - reach_mm, middle_mm + reach_mm, PIXEL_TALLY_MAX / most_volume
+    return middle_mm - reach_mm, middle_mm + reach_mm

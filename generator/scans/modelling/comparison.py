@@ -1,7 +1,6 @@
 """A model as it was scanned, seen from the scan's own views."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,8 @@ import numpy as np
 
 from xrayfeed.generator.models.model import Material, ObjectModel
 from xrayfeed.generator.radiographs.preparation import load_models
+from xrayfeed.generator.radiographs.scenes.composition import VIEW
+from xrayfeed.generator.radiographs.scenes.sampler import Sampler
 from xrayfeed.generator.scans.calibration import NEIGHBOURS, calibrate, neighbour_groups
 from xrayfeed.generator.scans.corrections.hardening import fit_hardening
 from xrayfeed.generator.scans.geometry.orbit import Geometry
@@ -60,6 +61,8 @@ def project(
     }
     recipe = parse_part(RadiographRecipe, table, "the scan's geometry")
     source = TupleSource(Job(recipe, {sha256(data): data}), device)
+    sampler = source.sampler
+    assert isinstance(sampler, Sampler)
     vectors = geometry.vectors()[views].reshape(-1, 4, 3)
     vectors[:, :2] -= model.centre_mm[::-1]
     images = np.empty((len(views), geometry.rows, geometry.columns), np.float32)
@@ -67,29 +70,23 @@ def project(
     starts = range(0, len(views), size)
     for first in tracked(starts, len(starts), "Projecting") if len(starts) > 1 else starts:
         some = slice(first, first + size)
-        drawn = source.sampler.sample(0, first, len(vectors[some]))
-        _aim(drawn, vectors[some], geometry)
+        drawn = sampler.sample(0, first, len(vectors[some]), _views(vectors[some], geometry))
         images[some] = source.renderer.render(drawn)["image"][:, 0]
     return images
 
 
-def _aim(drawn: Sequence[Array], vectors: Array, geometry: Geometry) -> None:
+def _views(vectors: Array, geometry: Geometry) -> Array:
     """A recipe draws its angles at random, so the scan's are put into the scenes."""
-    scenes, products, parts = drawn[0], drawn[1][:, 0], drawn[2][:, 0]
-    source, centre, u, v = vectors.swapaxes(0, 1)
-    pixel_mm, size = geometry.pixel_mm, np.array([geometry.columns, geometry.rows])
-    ahead = np.cross(v, u) / pixel_mm**2
-    middle = np.column_stack([np.vecdot(centre - source, axis) for axis in (u, v)]) / pixel_mm**2
-    products["origin_pixels"] = size / 2 - middle
-    scenes["corner_mm"] = (middle - size / 2) * pixel_mm
-    v = v * (1 - products["fan"][:, None])
-    assert geometry.source_object_mm and geometry.source_detector_mm
-    source_t = geometry.source_object_mm / geometry.source_detector_mm
-    products["step"] = step = np.stack([u, v, geometry.source_detector_mm * ahead], axis=2)
-    start = source_t * step
-    start[..., 2] += source
-    products["start"] = start
-    parts["rows"], parts["columns"] = (0, geometry.rows), (0, geometry.columns)
+    views, (source, centre, u, v) = np.zeros(len(vectors), VIEW), vectors.swapaxes(0, 1)
+    u, v = u / geometry.pixel_mm, v / geometry.pixel_mm
+    views["matrix"] = np.stack([u, np.cross(v, u), v], axis=1)
+    views["shift_mm"] = -np.vecdot(views["matrix"], source[:, None])
+    views["shift_mm"][:, 1] -= geometry.source_object_mm
+    middle_mm = np.column_stack([np.vecdot(centre - source, axis) for axis in (u, v)])
+    views["corner_mm"] = (
+        middle_mm - np.array([geometry.columns, geometry.rows]) * geometry.pixel_mm / 2
+    )
+    return views
 
 
 def spread_views(total: int, wanted: int) -> Array:

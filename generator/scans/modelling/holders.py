@@ -12,31 +12,28 @@ _COARSE_SIDE = 100
 _THIN_SHARE = 0.3
 # With less of the material than this in its thick part, an object is thin all over.
 _LEAST_BODY_SHARE = 0.3
+_CORNER = 3**0.5
 _SKIN_SHARE = 0.008
 # A wall may be much thinner than a block of the coarse grid.
 _ANY = 0.2
 
 
-def drop_holder(labels: Array, scanned: Array, all_thin: bool) -> int:
-    """Clear what is thin, or apart, and leads out of the volume. Returns how many voxels that was.
+def find_holder(labels: Array, scanned: Array, all_thin: bool) -> Array | None:
+    """A mask around what is thin, or apart, and leads out of the volume.
 
-    With `all_thin`, thin parts go wherever they lead, as in the paper's opening.
+    With `all_thin`, thin parts count wherever they lead, as in the paper's opening.
     """
     height, *sides = (min(-(-max(labels.shape) // _COARSE_SIDE), side) for side in labels.shape)
     slabs = ((labels[z : z + height] > 0).mean(axis=0) for z in range(0, len(labels), height))
     solid = np.array([block_reduce(slab, tuple(sides)) for slab in slabs]) > _ANY
     # A volume that is cropped to its object has no room for a holder.
     if len(solid) < 4 or all(solid.take(end, axis).any() for axis in (1, 2) for end in (0, -1)):
-        return 0
+        return None
     edge = np.ones_like(solid)
     edge[1:-1] = ~ndimage.binary_erosion(block_reduce(scanned, tuple(sides), np.all))
-    holder, dropped = _holder(solid, edge, all_thin), 0
-    places = np.ix_(np.arange(labels.shape[1]) // sides[0], np.arange(labels.shape[2]) // sides[1])
-    for z, plane in enumerate(labels):
-        gone = holder[z // height][places]
-        dropped += int(np.count_nonzero(plane[gone]))
-        plane[gone] = 0
-    return dropped
+    holder = _holder(solid, edge, all_thin)
+    blocks = (np.arange(n) // side for n, side in zip(labels.shape, (height, *sides), strict=True))
+    return holder[np.ix_(*blocks)] if (holder & solid).any() else None
 
 
 def _holder(solid: Array, edge: Array, all_thin: bool) -> Array:
@@ -53,6 +50,14 @@ def _holder(solid: Array, edge: Array, all_thin: bool) -> Array:
     for end, inner in ((0, 1), (-1, -2)):
         way_out[end] = edge[inner] | ~(solid & body)[end].any()
     holder = ~body if all_thin else _reaching(parts, way_out)
+    # A ball leaves out a box's corners too. They lie within this reach, and are thicker than the
+    # holder is further out.
+    reach = ndimage.distance_transform_edt(~kept) <= _CORNER * (radius + 1) + 1
+    inner = ndimage.distance_transform_edt(solid | (depth > 0) & body)
+    half_thickness = min(inner[holder & (edge | ~reach)].max(initial=0), radius)
+    thicker = ndimage.distance_transform_edt(~((inner > half_thickness) & reach))
+    body |= reach & (thicker <= _CORNER * (half_thickness + 1))
+    holder &= ~body
     if np.count_nonzero(solid & ~holder) < _LEAST_BODY_SHARE * np.count_nonzero(solid):
         return np.zeros_like(solid)
     return np.asarray(ndimage.binary_dilation(holder) & ~body)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
-from xrayfeed.generator.models.model import Material, ObjectModel, Texture, bounding_box
+from xrayfeed.generator.models.model import Material, ObjectModel, bounding_box
+from xrayfeed.generator.scans.modelling.texture import matter, texture_of
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.layout import Array
 
@@ -21,8 +21,6 @@ UNITS_PER_MM = {"1/mm": 1, "1/cm": 0.1, "1/m": 1e-3, "1/um": 1e3}
 _AIR_LIKE, _DEEPEST_AIR = 0.25, 0.3
 # A bright part with less of the volume than this may be an inclusion, and not the object.
 _SMALL_SHARE = 0.02
-# Without it, the reconstruction's noise would be in every image, on top of the detector's.
-_TEXTURE_SMOOTHING_VOXELS = 0.7
 
 
 class Labelled(NamedTuple):
@@ -31,7 +29,15 @@ class Labelled(NamedTuple):
     labels: Array
     names: Sequence[str]
     scanned: Array
-    holder_voxels: int = 0
+    # Where a holder was found, and whether its labels were cleared.
+    holder: Array | None = None
+    has_dropped_holder: bool = False
+
+
+class Measured(NamedTuple):
+    model: ObjectModel
+    # The volume's own attenuation, summed over y and over x.
+    sums: tuple[Array, Array]
 
 
 class _Greys(NamedTuple):
@@ -53,10 +59,10 @@ def measure(
     voxel_mm: tuple[float, float, float],
     main_mu_per_mm: float | None = None,
     air: bool | None = None,
-    texture: bool = False,
+    texture: bool = True,
     unit: str | None = None,
-) -> ObjectModel:
-    """The model, cropped to the object.
+) -> Measured:
+    """The model, cropped to what the volume shows.
 
     Grey values are attenuations in `unit`, unless `main_mu_per_mm` gives that of the material with
     the largest volume. With neither, they must be plausible in 1/mm. `air` says whether label 0 is
@@ -80,26 +86,40 @@ def measure(
     else:
         zero, per_grey = greys.air, main_mu_per_mm / (greys.main - greys.air)
     mu_per_mm = ((greys.materials - zero) * per_grey).clip(0, None).tolist()
+    labels, kept = labelled.labels, None
+    if texture:
+        counted = np.broadcast_to(labelled.scanned, grey.shape)
+        if labelled.has_dropped_holder and labelled.holder is not None:
+            counted = counted & ~labelled.holder
+        holds = matter(grey, labels, counted, greys.air, greys.main)
+        box, means = bounding_box(holds), np.append(greys.air, np.maximum(greys.materials, zero))
+        kept = texture_of(grey[box], labels[box], holds[box], means, per_grey)
     z, y, x = (
         (cut.start + cut.stop - side) / 2 * mm
         for cut, side, mm in zip(box, grey.shape, voxel_mm, strict=True)
     )
-    return ObjectModel(
-        labels,
-        voxel_mm,
-        tuple(map(Material, labelled.names, mu_per_mm)),
-        (z, y, x),
-        _texture(grey[box], labels, greys.materials, per_grey) if texture else None,
-    )
+    materials = tuple(map(Material, labelled.names, mu_per_mm))
+    over_y, over_x = [], []
+    for values, plane in zip(grey, labels, strict=True):
+        own = (values - np.where(plane, zero, greys.air)) * labelled.scanned * per_grey
+        over_y.append(own.sum(axis=0))
+        over_x.append(own.sum(axis=1))
+    model = ObjectModel(labels[box], voxel_mm, materials, (z, y, x), kept)
+    return Measured(model, (np.array(over_y), np.array(over_x)))
 
 
 def _mean_greys(grey: Array, labelled: Labelled, has_air: bool) -> _Greys:
-    labels, names, scanned, _ = labelled
+    labels, names, scanned, *_ = labelled
     voxels, sums = np.zeros((2, len(names) + 1))
     for plane, values in zip(labels, grey, strict=True):
         voxels += np.bincount(plane[scanned], minlength=len(voxels))
         sums += np.bincount(plane[scanned], values[scanned], minlength=len(voxels))
     means = sums / np.maximum(voxels, 1)
+    if voxels[0]:
+        # Blurred edges and faint matter would raise its mean.
+        some = slice(None, None, -(-len(grey) // 32))
+        empty = grey[some][(labels[some] == 0) & scanned]
+        means[0] = _middle(empty) if len(empty) else means[0]
     # Where the object fills the volume, only its voids show what air looks like.
     air = (means[0] if voxels[0] else means[1:].min() * (VOID in names)) if has_air else 0
     main = means[1 + (voxels[1:] * [name != VOID for name in names]).argmax()]
@@ -109,6 +129,12 @@ def _mean_greys(grey: Array, labelled: Labelled, has_air: bool) -> _Greys:
             "denser must be brighter, and label 0 must be the background"
         )
     return _Greys(means[1:], main, air, voxels[0] / voxels.sum())
+
+
+def _middle(values: Array) -> float:
+    """The mean of those that lie near their median."""
+    apart = np.abs(values - np.median(values))
+    return float(values[apart <= 5 * np.median(apart)].mean(dtype=float))
 
 
 def _refuse_doubtful_air(greys: _Greys, width_mm: float) -> None:
@@ -141,12 +167,3 @@ def _refuse_opaque(labels: Array, means: Array, voxel_mm: Sequence[float]) -> No
             f"if the grey values are in 1/mm, only {np.exp(-depth):.1g} of a beam passes the "
             "object; give their unit, as in `unit='1/cm'` or `unit='1/mm'`, or give `mu_per_mm`"
         )
-
-
-def _texture(grey: Array, labels: Array, means: Array, per_grey: float) -> Texture:
-    extra = grey - np.append(0, means).astype(np.float32)[labels]
-    extra *= labels > 0
-    extra = ndimage.gaussian_filter(extra.astype(np.float32, copy=False), _TEXTURE_SMOOTHING_VOXELS)
-    extra *= labels > 0
-    step = float(np.quantile(np.abs(extra[labels > 0][::7]), 0.9999)) / 127 or 1
-    return Texture((extra / step).round().clip(-127, 127).astype(np.int8), step * per_grey)

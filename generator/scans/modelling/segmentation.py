@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from xrayfeed.generator.compute.threads import for_each
 from xrayfeed.generator.models.model import bounding_box
-from xrayfeed.generator.scans.modelling.holders import drop_holder, enclosed, within_hull
+from xrayfeed.generator.scans.modelling.holders import enclosed, find_holder, within_hull
 from xrayfeed.generator.scans.modelling.measuring import VOID, Labelled
 from xrayfeed.generator.scans.modelling.thresholds import (
     MAX_CLASSES,
@@ -34,7 +34,7 @@ def segment(
     is_fruit: bool = False,
     median: int = 3,
     air: bool | None = None,
-    keep_holder: bool = False,
+    keep_holder: bool = True,
     thresholds: Sequence[float] = (),
 ) -> Labelled:
     """`names` are the materials from least to most dense; without them, their number is estimated.
@@ -64,9 +64,15 @@ def segment(
         _refuse_negative(labels, scanned)
     _drop_specks(labels, smooth, thresholds[0] + margin if has_air else -np.inf)
     is_cut_out = _is_cut_out(labels)
-    dropped = 0 if keep_holder or is_cut_out else drop_holder(labels, scanned, is_fruit)
+    holder = None if is_cut_out else find_holder(labels, scanned, is_fruit)
+    # A holder that is kept is still no part of the hull in which voids are looked for.
+    held = None if holder is None else labels * holder
+    if held is not None:
+        labels -= held
     # The densest class may have been the holder's.
-    names = list(names) or default_names(int(labels.max()))
+    names = list(names) or default_names(
+        int(labels.max() if held is None or not keep_holder else max(labels.max(), held.max()))
+    )
     box = bounding_box(labels)
     voids, cut_at = labels[box] == 0, (box[0].start == 0, box[0].stop == len(labels))
     if not is_cut_out:
@@ -78,7 +84,11 @@ def segment(
     if (voids := voids & scanned[box[1:]]).any():
         labels[box][voids] = len(names) + 1
         names.append(VOID)
-    return Labelled(labels, names, scanned, dropped)
+    if held is not None and keep_holder:
+        np.copyto(labels, held, where=held > 0)
+    return Labelled(
+        labels, names, scanned, holder if held is not None and held.any() else None, not keep_holder
+    )
 
 
 def default_names(count: int) -> list[str]:

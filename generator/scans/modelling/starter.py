@@ -1,4 +1,4 @@
-"""A first recipe for a new model: a scanner that fits it, and a material as the defect."""
+"""A first recipe for a new model: a scanner that fits it, and defects to find."""
 
 import json
 import math
@@ -17,7 +17,6 @@ from xrayfeed.generator.scans.modelling.measuring import VOID
 from xrayfeed.protocol.errors import InputError
 from xrayfeed.protocol.recipes.loading import parse_part
 from xrayfeed.protocol.recipes.schema.radiographs import RadiographRecipe
-from xrayfeed.protocol.recipes.schema.values import choices
 
 _MAGNIFICATION = 1.5
 # Room for the largest scale, the shear and the cone.
@@ -27,19 +26,20 @@ _MAX_SIZE_MM = 5000
 _MAX_VOXEL_MM = 50
 # The first is taken at which two objects fit.
 _OBJECT_SCALES = ([0.7, 1.4], [0.5, 1.0])
-# Less void than this is taken for specks of noise.
-_LEAST_VOID_FRACTION = 1e-3
+# Where contaminants lie, and a factor on their size. The first is taken with which they fit.
+_PLACES = ("inside", 1), ("inside", 0.5), ("surface", 1), ("inside", 0.25), ("inside", 0.1)
+DEFAULT_KEV = 60
 
 _RECIPE = """\
 # A starting point. {origin}
 # A number is fixed; [low, high] is drawn anew for every tuple.
 version = 1
 labels = ["label", "mask", "defect_fraction"]
-
+{visibility}
 [object]
 models = [{file}]
 mu_scale = [0.95, 1.05]  # each material's attenuation varies on its own
-{hardening}
+{hardening}{energy}
 [deformation]
 scale = [0.9, 1.1]
 shear = [-0.1, 0.1]
@@ -55,6 +55,27 @@ elastic_wavelength_mm = [{size_mm:.3g}, {twice_mm:.3g}]
 network = "{network}"
 steps = 2000
 """
+
+_CONTAMINANTS = """
+[contaminants]
+counts = [0, [1, 3]]  # one class each: the product as it was scanned, and with one to three
+
+[[contaminants.kinds]]
+shape = "sphere"
+material = "stainless steel"
+size_mm = [{0:.2g}, {1:.2g}]
+log_uniform = true
+place = "{place}"
+
+[[contaminants.kinds]]
+shape = "shard"
+material = "glass"
+size_mm = [{2:.2g}, {3:.2g}]
+log_uniform = true
+place = "{place}"
+"""
+# Of the two kinds above, in pixels at the product.
+_SIZES = np.array([0.7, 2.5, 4, 12])
 
 _OBJECTS = """
 [foreign_objects]
@@ -86,41 +107,55 @@ class Scanned(NamedTuple):
 
 
 def starter_recipe(
-    model: ObjectModel, file_name: str, defect: str | None = None, scanned: Scanned | None = None
+    model: ObjectModel,
+    file_name: str,
+    defect: str | None = None,
+    scanned: Scanned | None = None,
+    kev: float = DEFAULT_KEV,
 ) -> str:
     """TOML for a recipe that stands beside the model's file.
 
-    The defect is by default the voids, or else the densest material. Pieces that are small enough
-    to be moved about become foreign objects; anything else is removed by region.
+    Its defects are added contaminants, unless `defect` names one of the model's own materials.
+    Pieces of that which can be moved about become foreign objects; or else it is removed by region.
     """
-    names = [material.name for material in model.materials]
-    volumes_mm3 = dict(zip(names, model.volumes_mm3(), strict=True))
-    fractions = {name: mm3 / sum(volumes_mm3.values()) for name, mm3 in volumes_mm3.items()}
-    solids = [name for name in names if name != VOID]
     if defect is None:
-        porous = fractions.get(VOID, 0) >= _LEAST_VOID_FRACTION
-        defect = VOID if porous or (len(solids) == 1 and VOID in names) else solids[-1]
-    elif defect not in names:
-        raise InputError(f"`defect` {defect}: not in the model; {choices(defect, names)}")
-    hosts = [name for name in solids if name != defect]
-    if not hosts:
-        return _recipe(model, file_name, "", scanned)
-    pair = {"material": _quoted(defect), "host": _quoted(max(hosts, key=fractions.__getitem__))}
-    for scale in _OBJECT_SCALES if defect != VOID else ():
-        text = _recipe(model, file_name, _OBJECTS.format(**pair, scale=scale), scanned)
+        sections, fallback = _contaminants(model, scanned), ""
+    else:
+        sections, fallback = _own_defects(model, defect)
+    for section in sections:
+        text = _recipe(model, file_name, section, scanned, None if defect else kev)
         with suppress(InputError):
             Sampler(
                 parse_part(RadiographRecipe, tomllib.loads(text), "the starter recipe"), [model]
             )
             return text
-    fraction = fractions[defect]
-    removal = _REMOVAL.format(
-        **pair, fraction=fraction, edge=fraction / 3, most=min(1.5 * fraction, 1)
-    )
-    return _recipe(model, file_name, removal, scanned)
+    return _recipe(model, file_name, fallback, scanned, None)
 
 
-def _recipe(model: ObjectModel, file_name: str, defect: str, scanned: Scanned | None) -> str:
+def _contaminants(model: ObjectModel, scanned: Scanned | None) -> list[str]:
+    scanner = _scanner_of(scanned) if scanned else _fitting_scanner(model)
+    pixel_mm = scanner["pixel_mm"] * scanner["source_object_mm"] / scanner["source_detector_mm"]
+    places = _PLACES if len(model.labels) > 1 else ()
+    return [_CONTAMINANTS.format(*_SIZES * pixel_mm * size, place=place) for place, size in places]
+
+
+def _own_defects(model: ObjectModel, defect: str) -> tuple[list[str], str]:
+    """Sections to try, and one that always works."""
+    names = [material.name for material in model.materials]
+    defect = names[model.label_of("`defect`", defect) - 1]
+    volumes_mm3 = dict(zip(names, model.volumes_mm3(), strict=True))
+    if not (hosts := [name for name in names if name not in (VOID, defect)]):
+        raise InputError(f"`defect`: {defect} is all of the model's matter; name another, or none")
+    pair = {"material": _quoted(defect), "host": _quoted(max(hosts, key=volumes_mm3.__getitem__))}
+    fraction = volumes_mm3[defect] / sum(volumes_mm3.values())
+    ends = {"fraction": fraction, "edge": fraction / 3, "most": min(1.5 * fraction, 1)}
+    scales = _OBJECT_SCALES if defect != VOID else ()
+    return [_OBJECTS.format(**pair, scale=each) for each in scales], _REMOVAL.format(**pair, **ends)
+
+
+def _recipe(
+    model: ObjectModel, file_name: str, defect: str, scanned: Scanned | None, kev: float | None
+) -> str:
     size_mm = max(np.multiply(model.labels.shape, model.voxel_mm))
     if size_mm > _MAX_SIZE_MM or min(model.voxel_mm) > _MAX_VOXEL_MM:
         raise InputError(f"the object would be {size_mm / 1000:.3g} m wide; lengths are in mm")
@@ -138,6 +173,10 @@ def _recipe(model: ObjectModel, file_name: str, defect: str, scanned: Scanned | 
         twice_mm=2 * size_mm,
         place=_place(model, scanned.geometry, 0.02 * size_mm) if scanned else "",
         defect=defect,
+        energy=f"kev = {kev:.3g}  # for the contaminants: about half of your tube's kVp\n"
+        if kev
+        else "",
+        visibility="min_visibility = 4  # a fainter contaminant is not labelled\n" * bool(kev),
         hardening="hardening_scale = [0.75, 1.25]  # and so does the beam\n"
         * bool(model.hardening),
         scanner=tomli_w.dumps({k: type(v)(float(f"{v:.6g}")) for k, v in scanner.items() if v}),

@@ -1,4 +1,4 @@
-"""Arrays that take about a second to compute, kept on disk."""
+"""Arrays that take a second or more to compute, kept on disk."""
 
 import hashlib
 import io
@@ -13,12 +13,12 @@ from xrayfeed.generator.compute import interruption
 from xrayfeed.generator.compute.cache import cache_folder, read_cached, write_cached
 from xrayfeed.protocol.layout import Array
 
-# A file has at most 16 kB, and the widest range of voltages needs about 200 of them.
+# Of each kind. The widest range of voltages needs about 200 spectra.
 MOST_FILES = 2048
 
 
-def stored(key: bytes, compute: Callable[[], Array]) -> Array:
-    path = cache_folder() / "spectra" / f"{hashlib.sha256(key).hexdigest()[:24]}.npy"
+def stored(kind: str, key: bytes, compute: Callable[[], Array]) -> Array:
+    path = cache_folder() / kind / f"{hashlib.sha256(key).hexdigest()[:24]}.npy"
     if data := read_cached(path):
         # Marks it as used. A cache that is read-only cannot grow either.
         with suppress(OSError):

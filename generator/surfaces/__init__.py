@@ -1,0 +1,1 @@
+"""Closed surfaces between labels, as triangles."""
