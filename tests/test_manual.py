@@ -92,6 +92,8 @@ def belongings(tmp_path_factory):
         (image := SimpleITK.GetImageFromArray(array)).SetSpacing((0.2,) * 3)
         SimpleITK.WriteImage(image, folder / name)
     trimesh.creation.box((1, 0.5, 1)).export(folder / "part.stl")
+    for name, side_mm in (("shell", 20), ("core", 10)):
+        trimesh.creation.box((side_mm,) * 3).export(folder / f"{name}.stl")
     trimesh.creation.box((5, 1, 2)).export(folder / "clip.stl")
     image = TupleSource("demo-ct").generate(0, 0, 1)["image"][0]
     for name, plane in zip(("low.tif", "high.tif"), image, strict=True):

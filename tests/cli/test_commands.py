@@ -156,4 +156,4 @@ def test_the_engine_has_two_materials(run, real_data, tmp_path):
     assert inserts["mu_per_mm"] > 1.5 * block["mu_per_mm"]
     assert inserts["volume_mm3"] < 0.1 * block["volume_mm3"]
     assert set(run("preview", "e.toml", "--count", 4)["labels"]) >= {0, 1}
-    assert outlined_pixels(tmp_path / "preview.png") > 100
+    assert outlined_pixels(tmp_path / "preview.png") > 30

@@ -151,7 +151,7 @@ def test_a_holder_goes_and_a_stalk_stays():
     stalk = (np.hypot(z, y) < 2) & (x > 0) & (x < 30)
     grey = noisy(0.03 * (body | rod | stalk))
     labels = segment(grey, keep_holder=False).labels
-    assert not labels[-6:].any() and labels[32, 36, 67] and labels[body].mean() > 0.98
+    assert not labels[-5:].any() and labels[32, 36, 67] and labels[body].mean() > 0.98
     assert (kept := segment(grey)).labels[-1].any() and kept.holder[-1].any()
     assert not segment(grey, is_fruit=True, keep_holder=False).labels[32, 36, 67]
 

@@ -193,7 +193,7 @@ def test_a_full_gpu_makes_a_batch_in_parts_and_keeps_their_size(gpu, tiny, monke
     )
 
     def allocate(size, dtype, allocate=cuda.device_array):
-        if size > 2**16:
+        if size > 2**20:
             refused.append(size)
             # More than any GPU has, so that the error is the driver's own.
             size = 2**46

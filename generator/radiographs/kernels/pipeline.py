@@ -112,7 +112,8 @@ class Pipeline(Renderer):
     def chunks(self, drawn: Drawn) -> list[slice]:
         scenes, pixels = drawn.scenes, self._recipe.channels * math.prod(self._recipe.image_size)
         patches = int(scenes["cells"].max()) * self._patch_planes
-        values = max(pixels, max(patches, int(scenes["samples"].max())) // 4)
+        drawing = max(int(scenes["samples"].max()), 3 * int(scenes["vertices"].max()))
+        values = max(pixels, max(patches, drawing) // 4)
         size = max(self.most_values // values, 1)
         return [slice(first, first + size) for first in range(0, len(scenes), size)]
 
