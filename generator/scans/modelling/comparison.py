@@ -96,7 +96,8 @@ def spread_views(total: int, wanted: int) -> Array:
 def with_hardening(model: ObjectModel, projections: Projections, device: str) -> ObjectModel:
     """The model with the curve that takes its line integrals to what the scan measured.
 
-    Hardening leaves streaks in voids, so their attenuation is lowered to what fits best.
+    Hardening leaves streaks in voids, so their attenuation is lowered to what fits best without
+    the texture. The streaks then become texture, which stays behind when a void is moved.
     """
     images, geometry = projections.images, projections.geometry
     views = spread_views(len(images), max(_FITTED_PIXELS // images[0].size, 7))
@@ -107,16 +108,26 @@ def with_hardening(model: ObjectModel, projections: Projections, device: str) ->
         )
         return replace(model, materials=tuple(materials), hardening=())
 
-    def depths(share: float) -> Array:
-        return project(emptied(share), geometry, views, device=device).ravel()[::stride]
+    def depths(own: ObjectModel) -> Array:
+        return project(own, geometry, views, device=device).ravel()[::stride]
 
     stride = 1 + len(views) * images[0].size // _FITTED_PIXELS
-    measured, full = images[views].ravel()[::stride], depths(1)
-    has_voids = emptied(0).materials != model.materials
-    empty, shares = (depths(0), np.linspace(0, 1, 5).tolist()) if has_voids else (full, [1.0])
-    fits = {share: fit_hardening(empty + share * (full - empty), measured) for share in shares}
-    best = min(fits, key=lambda share: fits[share].misfit * (_TELLING if share == 1 else 1))
-    return replace(emptied(best), hardening=fits[best].hardening)
+    measured, best = images[views].ravel()[::stride], 1.0
+    if emptied(0).materials != model.materials:
+        empty, full = (depths(replace(emptied(share), texture=None)) for share in (0, 1))
+        misfits = {
+            share: fit_hardening(empty + share * (full - empty), measured).misfit
+            for share in np.linspace(0, 1, 5).tolist()
+        }
+        best = min(misfits, key=lambda share: misfits[share] * (_TELLING if share == 1 else 1))
+    fitted = emptied(best)
+    if best < 1 and model.texture:
+        (levels, step_per_mm), void = model.texture, model.label_of("a material", VOID)
+        streaks = (1 - best) * model.materials[void - 1].mu_per_mm / step_per_mm
+        levels, is_void = levels.copy(), model.labels == void
+        levels[is_void] = np.rint(levels[is_void] + streaks).clip(-127, 127)
+        fitted = replace(fitted, texture=model.texture._replace(levels=levels))
+    return replace(fitted, hardening=fit_hardening(depths(fitted), measured).hardening)
 
 
 def model_and_noise(path: Path) -> tuple[ObjectModel, dict[str, Any] | None]:
